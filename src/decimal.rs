@@ -1,0 +1,128 @@
+//! Writes IDs as text, for both interfaces.
+
+use std::ops::Range;
+
+use bytes::BytesMut;
+
+use crate::ids::buffer::Spans;
+use crate::ids::kind::{Kind, Numbering};
+
+/// JavaScript clients misread RESP integers near and above 2^53.
+const EXACT_IN_JAVASCRIPT: u64 = 9_000_000_000_000_000;
+/// Room for the longest ID in any form.
+const SLOT: usize = 32;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Form {
+    /// A RESP integer.
+    Integer,
+    /// A RESP bulk string.
+    Bulk,
+    /// An integer if every client would read that exactly, else a bulk string.
+    Exact,
+    /// Digits and a line feed.
+    Line,
+}
+
+/// An ID's text at the start of a slot, its length, and where its digits end.
+fn render(id: u64, form: Form) -> ([u8; SLOT], usize, usize) {
+    let mut digits = itoa::Buffer::new();
+    let digits = digits.format(id).as_bytes();
+    let count = digits.len() as u8;
+    let (head, tail): (&[u8], &[u8]) = match form {
+        Form::Line => (b"", b"\n"),
+        Form::Integer => (b":", b"\r\n"),
+        Form::Exact if id < EXACT_IN_JAVASCRIPT => (b":", b"\r\n"),
+        _ if count < 10 => (&[b'$', b'0' + count, b'\r', b'\n'], b"\r\n"),
+        _ => (&[b'$', b'0' + count / 10, b'0' + count % 10, b'\r', b'\n'], b"\r\n"),
+    };
+    let (mut slot, end) = ([0; SLOT], head.len() + digits.len());
+    slot[..head.len()].copy_from_slice(head);
+    slot[head.len()..end].copy_from_slice(digits);
+    slot[end..end + tail.len()].copy_from_slice(tail);
+    (slot, end + tail.len(), end)
+}
+
+pub fn write_id(out: &mut BytesMut, id: u64, form: Form) {
+    let (slot, length, _) = render(id, form);
+    // Copying a whole slot and cutting it back is quicker than a copy of unknown length.
+    out.extend_from_slice(&slot);
+    out.truncate(out.len() - (SLOT - length));
+}
+
+/// Consecutive IDs share all but their last two digits, a hundred at a time. Only those two are worked out.
+pub fn write_run(out: &mut BytesMut, mut ids: Range<u64>, form: Form) {
+    while !ids.is_empty() {
+        if ids.start < 10 || ids.end - ids.start == 1 {
+            write_id(out, ids.start, form);
+            ids.start += 1;
+            continue;
+        }
+        let (slot, length, end) = render(ids.start, form);
+        let first = (ids.start % 100) as u8;
+        let count = (ids.end - ids.start).min(u64::from(100 - first)) as usize;
+        let start = out.len();
+        out.resize(start + count * length + SLOT, 0);
+        let mut rest = &mut out[start..];
+        for low in first..first + count as u8 {
+            rest[..SLOT].copy_from_slice(&slot);
+            rest[end - 2..end].copy_from_slice(&[b'0' + low / 10, b'0' + low % 10]);
+            rest = &mut rest[length..];
+        }
+        out.truncate(start + count * length);
+        ids.start += count as u64;
+    }
+}
+
+/// Writes the IDs at `positions` of a tag. With no numbering, the positions are the IDs.
+pub fn write_span(out: &mut BytesMut, numbering: Option<&Numbering>, positions: Range<u64>, form: Form) {
+    match numbering {
+        None | Some(Numbering { kind: Kind::Plain | Kind::Strict, .. }) => write_run(out, positions, form),
+        Some(numbering) => positions.for_each(|position| write_id(out, numbering.id(position), form)),
+    }
+}
+
+/// Writes and removes the first of `spans`: as many as take a fraction of a millisecond, so that a bulk reply can
+/// let other connections have their turn.
+pub fn write_some(out: &mut BytesMut, numbering: Option<&Numbering>, spans: &mut Spans, form: Form) {
+    let mut allowance = if numbering.is_some_and(|numbering| numbering.scrambler.is_some()) { 1024 } else { 8192 };
+    while let Some(span) = spans.first_mut().filter(|_| allowance > 0) {
+        let count = allowance.min(span.end - span.start);
+        write_span(out, numbering, span.start..span.start + count, form);
+        (span.start, allowance) = (span.start + count, allowance - count);
+        if span.is_empty() {
+            spans.remove(0);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn runs_read_right_across_every_change_of_length_and_form(
+            edge in prop_oneof![(0u32..19).prop_map(|power| 10u64.pow(power)), Just(EXACT_IN_JAVASCRIPT), 0..1u64 << 63],
+            before in 0u64..150,
+            after in 0u64..150,
+        ) {
+            let ids = edge.saturating_sub(before)..edge + after;
+            for form in [Form::Integer, Form::Bulk, Form::Exact, Form::Line] {
+                let text = |id: u64| match form {
+                    Form::Line => format!("{id}\n"),
+                    Form::Integer => format!(":{id}\r\n"),
+                    Form::Exact if id < 9 * 10u64.pow(15) => format!(":{id}\r\n"),
+                    _ => format!("${}\r\n{id}\r\n", id.to_string().len()),
+                };
+                let mut out = BytesMut::new();
+                write_run(&mut out, ids.clone(), form);
+                prop_assert_eq!(out, ids.clone().map(text).collect::<String>());
+            }
+        }
+    }
+}

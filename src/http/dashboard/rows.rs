@@ -1,0 +1,73 @@
+//! The tags in the store: Leaf's `/db`.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::extract::State;
+use axum::http::Uri;
+use axum::{Extension, Json};
+use serde_json::{Value, json};
+
+use super::search::Search;
+use crate::fault::Fault;
+use crate::gateway::Gateway;
+use crate::http::cached::{Cached, aside};
+use crate::http::failure::Failure;
+use crate::ids::kind::Kind;
+use crate::ids::name::TagName;
+use crate::ids::refusal::Refusal;
+use crate::ids::rows::Rows;
+
+/// However many dashboards are open, they read about this many names a second from the store.
+const NAMES_A_SECOND: f64 = 2000.0;
+
+/// Only the names are kept. The rows on a page are read each time.
+pub type Names = Cached<Arc<Vec<TagName>>>;
+
+pub async fn get(
+    State(gateway): State<Arc<Gateway>>,
+    Extension(names): Extension<Arc<Names>>,
+    uri: Uri,
+) -> Result<Json<Value>, Failure> {
+    let (service, search) = (&gateway.service, Search::of(&uri)?);
+    let listing = async {
+        let names = service.names().await?;
+        let life = Duration::from_secs_f64(names.len() as f64 / NAMES_A_SECOND);
+        Ok::<_, Refusal>((Arc::new(names), life))
+    };
+    let names = names.get(listing).await?;
+    let (search, matches, page) = aside(move || {
+        let found: Vec<&TagName> = names.iter().filter(|name| search.finds(name)).collect();
+        let page: Vec<TagName> = found[search.shown(found.len())].iter().copied().cloned().collect();
+        (search, found.len(), page)
+    })
+    .await;
+    let rows = service.read_each(&page).await.map_err(Refusal::from)?;
+    let items = page.iter().zip(rows).filter_map(|(name, rows)| describe(name, rows));
+    Ok(Json(search.list(matches, items.collect())))
+}
+
+/// `None` for a tag that has been deleted since it was listed.
+fn describe(name: &TagName, rows: Result<Rows, Fault>) -> Option<Value> {
+    let rows = match rows {
+        Ok(rows) => rows.exists().then_some(rows)?,
+        Err(fault) => return Some(json!({ "name": name, "error": fault.to_string() })),
+    };
+    // Spelt out, since a kind's own JSON holds the key.
+    let mut options = match rows.own.kind {
+        Kind::Plain | Kind::Strict => Vec::new(),
+        Kind::Scrambled { digits, .. } => vec![format!("{digits} digits")],
+        Kind::Strided { stride, offset } => vec![format!("id % {stride} = {offset}")],
+    };
+    options.extend((rows.own.rate > 0).then(|| format!("at most {}/s", rows.own.rate)));
+    Some(json!({
+        "name": name,
+        "kind": rows.own.kind.name(),
+        "options": options,
+        "disabled": rows.own.disabled,
+        // As text, which JavaScript doesn't round.
+        "maxId": rows.counter().to_string(),
+        "step": rows.step(),
+        "description": rows.description(),
+    }))
+}

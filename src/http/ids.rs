@@ -1,0 +1,138 @@
+//! Leaf's routes: the two that give IDs, and the one that takes a snowflake ID apart.
+
+use std::borrow::Cow;
+use std::convert::Infallible;
+use std::sync::Arc;
+
+use axum::body::Body;
+use axum::extract::State;
+use axum::http::{Method, Request, StatusCode, Uri, header};
+use axum::response::{IntoResponse, Response};
+use axum::{Extension, Json};
+use bytes::BytesMut;
+use futures_util::stream;
+use hyper::body::Incoming;
+use jiff::Timestamp;
+use jiff::tz::TimeZone;
+use percent_encoding::percent_decode_str;
+use serde_json::json;
+
+use super::failure::Failure;
+use super::{NO_STORE, PLAIN_TEXT, access, number, parameter};
+use crate::decimal::{Form, write_some};
+use crate::gateway::Gateway;
+use crate::ids::buffer::Want;
+use crate::ids::name::TagName;
+use crate::ids::refusal::{Code, Refusal};
+use crate::service::{IfMissing, MAX_BULK, Service, Taken};
+
+pub enum Source<'a> {
+    Segment(Cow<'a, [u8]>),
+    Snowflake,
+}
+
+impl<'a> Source<'a> {
+    pub fn at(path: &'a str) -> Option<Self> {
+        match path.strip_prefix("/api/segment/get/") {
+            // Leaf's router passes over a slash at the end.
+            Some(tag) => Some(Self::Segment(percent_decode_str(tag.strip_suffix('/').unwrap_or(tag)).into())),
+            None => path.starts_with("/api/snowflake/get/").then_some(Self::Snowflake),
+        }
+    }
+}
+
+/// The caller has checked the password.
+pub async fn give(gateway: &Gateway, source: Source<'_>, request: &Request<Incoming>) -> Result<Response, Failure> {
+    access::check_site(request.headers())?;
+    let service = &gateway.service;
+    let count = parameter(request.uri(), "count").map(|count| number("count", &count, 1..=MAX_BULK)).transpose()?;
+    let body = match *request.method() {
+        // Leaf answers any method, so some of its callers POST.
+        Method::GET | Method::POST => {
+            let want = Want::Exactly(count.unwrap_or(1));
+            let ids = match try_take(service, &source, want)? {
+                Some(ids) => ids,
+                // Boxed, so that the requests that don't wait don't carry its state.
+                None => Box::pin(take(service, &source, want)).await?,
+            };
+            if count.is_some() { lines(ids) } else { bare(ids) }
+        }
+        Method::HEAD => Box::pin(check(service, &source)).await.map(|()| Body::empty())?,
+        _ => return Err(Failure::new(StatusCode::METHOD_NOT_ALLOWED, Code::Invalid.because("ask for IDs with GET"))),
+    };
+    let mut response = Response::new(body);
+    response.headers_mut().insert(header::CONTENT_TYPE, PLAIN_TEXT);
+    response.headers_mut().insert(header::CACHE_CONTROL, NO_STORE);
+    Ok(response)
+}
+
+fn try_take(service: &Arc<Service>, source: &Source, want: Want) -> Result<Option<Taken>, Refusal> {
+    let Source::Segment(name) = source else { return Ok(service.try_snowflakes(want).map(Taken::from)) };
+    let Some(tag) = service.loaded(name) else { return Ok(None) };
+    Ok(service.try_take(&tag, want, service.arrival())?.map(|spans| Taken { tag: Some(tag), spans }))
+}
+
+async fn take(service: &Arc<Service>, source: &Source<'_>, want: Want) -> Result<Taken, Refusal> {
+    let tag = match source {
+        Source::Segment(name) => Some((TagName::parse(name)?, IfMissing::Refuse)),
+        Source::Snowflake => None,
+    };
+    service.take_from(tag, want, service.arrival()).await
+}
+
+/// What can be told without taking an ID.
+async fn check(service: &Arc<Service>, source: &Source<'_>) -> Result<(), Refusal> {
+    match source {
+        Source::Segment(name) => service.check_tag(&TagName::parse(name)?).await,
+        Source::Snowflake => service.check_snowflakes(),
+    }
+}
+
+/// One ID with no line feed: Leaf's callers hand the body straight to a parser of numbers.
+fn bare(mut ids: Taken) -> Body {
+    let mut out = next_lines(&mut ids);
+    out.truncate(out.len() - 1);
+    out.freeze().into()
+}
+
+/// A long reply is written a part at a time, as the client reads it: it holds neither the thread nor much memory.
+fn lines(mut ids: Taken) -> Body {
+    let first = next_lines(&mut ids);
+    if ids.spans.is_empty() {
+        return first.freeze().into();
+    }
+    Body::from_stream(stream::unfold((Some(first), ids), async |(part, mut ids)| {
+        let part = part?;
+        tokio::task::yield_now().await;
+        let next = (!ids.spans.is_empty()).then(|| next_lines(&mut ids));
+        Some((Ok::<_, Infallible>(part), (next, ids)))
+    }))
+}
+
+fn next_lines(ids: &mut Taken) -> BytesMut {
+    let ((numbering, spans), mut out) = (ids.parts(), BytesMut::new());
+    write_some(&mut out, numbering, spans, Form::Line);
+    out
+}
+
+/// Leaf's JSON. As there, the date is in the server's time zone.
+pub async fn decode(State(gateway): State<Arc<Gateway>>, uri: Uri) -> Response {
+    let id = number("snowflakeId", &parameter(&uri, "snowflakeId").unwrap_or_default(), 0..=i64::MAX as u64);
+    let decoded = id.and_then(|id| {
+        let parts = gateway.service.options.layout.parts(id)?;
+        let time = Timestamp::from_millisecond(parts.time.0);
+        let time = time.map_err(|_| Code::Invalid.because("that ID's time is after the year 9999"))?;
+        let date = TimeZone::system().to_datetime(time).strftime("%Y-%m-%d %H:%M:%S%.3f");
+        Ok(json!({
+            "timestamp": format!("{}({date})", parts.time.0),
+            "workerId": parts.worker.to_string(),
+            "sequenceId": parts.sequence.to_string(),
+        }))
+    });
+    match decoded {
+        Ok(parts) => Json(parts).into_response(),
+        Err(Refusal { code, message }) => {
+            (StatusCode::BAD_REQUEST, Extension(code), Json(json!({ "errorMsg": message }))).into_response()
+        }
+    }
+}

@@ -1,0 +1,53 @@
+//! Why a request got no ID.
+
+/// The first word of an error reply, which clients match on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Code {
+    NoTag,
+    Invalid,
+    TryAgain,
+    Limit,
+    Clock,
+    Disabled,
+    Exhausted,
+    /// Never for a well-formed request for an ID: PHP turns `ERR` into `false`, and so into ID 0.
+    Err,
+    NoAuth,
+    WrongPass,
+    NoPerm,
+    NoProto,
+    ExecAbort,
+}
+
+impl Code {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::NoTag => "NOTAG",
+            Self::Invalid => "INVALID",
+            Self::TryAgain => "TRYAGAIN",
+            Self::Limit => "LIMIT",
+            Self::Clock => "CLOCK",
+            Self::Disabled => "DISABLED",
+            Self::Exhausted => "EXHAUSTED",
+            Self::Err => "ERR",
+            Self::NoAuth => "NOAUTH",
+            Self::WrongPass => "WRONGPASS",
+            Self::NoPerm => "NOPERM",
+            Self::NoProto => "NOPROTO",
+            Self::ExecAbort => "EXECABORT",
+        }
+    }
+
+    #[cold]
+    pub fn because(self, message: impl Into<String>) -> Refusal {
+        Refusal { code: self, message: message.into() }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{} {message}", code.as_str())]
+pub struct Refusal {
+    pub code: Code,
+    /// The cause, and what to do.
+    pub message: String,
+}

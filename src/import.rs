@@ -1,0 +1,238 @@
+//! `leafd import`: copies counters in from Redis or from another store. It only raises, so it can be run again.
+
+use std::io::{self, Write};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use async_trait::async_trait;
+use futures_util::{StreamExt, stream};
+
+use crate::fault::Fault;
+use crate::host::System;
+use crate::ids::name::{Pattern, TagName};
+use crate::ids::refusal::{Code, Refusal};
+use crate::ids::reservation::{Action, Job, NewTag, plan};
+use crate::ids::rows::{Mark, Rows};
+use crate::local::{Directory, Disk, Local, OpenError, Saved};
+use crate::service::{Parts, Service};
+use crate::settings::{self, Import, Settings};
+use crate::store::{Location, READ_BATCH, SqlStore, Store};
+
+const PROGRESS_INTERVAL: Duration = Duration::from_secs(2);
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(transparent)]
+    Settings(#[from] settings::Error),
+    #[error(transparent)]
+    Directory(#[from] OpenError),
+    #[error("the source's URL is not valid: {0}")]
+    Url(String),
+    #[error("can't read from Redis: {0}")]
+    Redis(#[from] redis::RedisError),
+    #[error("can't read the source {0}: {1}")]
+    Source(String, Fault),
+    #[error("can't write to the store: {0}. What was imported stays, and it is safe to run this again")]
+    Store(String),
+    #[error("{0} of the tags were refused")]
+    Refused(u64),
+}
+
+pub async fn run(settings: &Settings, request: &Import) -> Result<(), Error> {
+    let mut importer = Importer::open(settings, request).await?;
+    let outcome = match request.url.trim().split(':').next() {
+        Some("redis" | "rediss") => importer.copy_redis().await,
+        _ => importer.copy_store().await,
+    };
+    importer.store.close().await;
+    let caveat = if request.dry_run { "dry run, so nothing was changed: " } else { "" };
+    report(format_args!("{caveat}{}", importer.summary()));
+    outcome?;
+    if importer.refused > 0 { Err(Error::Refused(importer.refused)) } else { Ok(()) }
+}
+
+/// A reader that leaves early, as `head` does, must not stop the import half done.
+fn report(line: std::fmt::Arguments) {
+    let _ = writeln!(io::stdout(), "{line}");
+}
+
+/// An import serves no IDs, so it has no marks to keep, and can run beside a server that has the data directory.
+struct NoDisk;
+
+#[async_trait]
+impl Disk for NoDisk {
+    async fn write(&self, _: Saved) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+struct Importer<'a> {
+    request: &'a Import,
+    service: Arc<Service>,
+    store: Arc<SqlStore>,
+    /// A dry run on a store that a real run would have to make first.
+    unmade: bool,
+    made: u64,
+    raised: u64,
+    unchanged: u64,
+    skipped: u64,
+    refused: u64,
+    reported: Instant,
+}
+
+impl<'a> Importer<'a> {
+    async fn open(settings: &Settings, request: &'a Import) -> Result<Self, Error> {
+        let (location, options) = (settings.location()?, settings.options(settings.listen)?);
+        if settings.embedded() && !request.dry_run {
+            Directory::create(&settings.data_dir()?)?;
+        }
+        let no_file = location.path().is_some_and(|path| !path.exists());
+        let store = Arc::new(if request.dry_run { SqlStore::source(location) } else { SqlStore::new(location) });
+        let local = Local::new(Box::new(NoDisk), Saved::default());
+        let parts =
+            Parts { host: Arc::new(System), store: store.clone(), etcd: settings.etcd()?, local, home: "-".into() };
+        let service = Service::new(options, parts);
+        let unmade =
+            request.dry_run && (no_file || store.is_blank().await.map_err(|fault| Error::Store(fault.to_string()))?);
+        if !unmade {
+            service.open_store().await.map_err(|fault| Error::Store(fault.to_string()))?;
+        }
+        let [made, raised, unchanged, skipped, refused] = [0; 5];
+        Ok(Self {
+            request,
+            service,
+            store,
+            unmade,
+            made,
+            raised,
+            unchanged,
+            skipped,
+            refused,
+            reported: Instant::now(),
+        })
+    }
+
+    async fn copy_redis(&mut self) -> Result<(), Error> {
+        let patience = Some(Duration::from_secs(30));
+        let config =
+            redis::AsyncConnectionConfig::new().set_response_timeout(patience).set_connection_timeout(patience);
+        let client = redis::Client::open(self.request.url.trim())?;
+        let mut redis = client.get_multiplexed_async_connection_with_config(&config).await?;
+        let mut cursor = 0u64;
+        loop {
+            let mut scan = redis::cmd("SCAN");
+            scan.arg(cursor).arg("MATCH").arg(&self.request.pattern).arg("COUNT").arg(READ_BATCH);
+            let (next, keys): (u64, Vec<Vec<u8>>) = scan.query_async(&mut redis).await?;
+            for keys in keys.chunks(READ_BATCH) {
+                // MGET gives nil for another type, where GET fails; with one key it works on a cluster's node too.
+                let mut reads = redis::pipe();
+                for key in keys {
+                    reads.cmd("MGET").arg(key);
+                }
+                let values: Vec<(Option<Vec<u8>>,)> = reads.query_async(&mut redis).await?;
+                let jobs = keys.iter().zip(values).filter_map(|(key, (value,))| {
+                    self.counter(key, value).map_err(|why| self.skip(&String::from_utf8_lossy(key), &why)).ok()
+                });
+                let jobs = jobs.collect();
+                self.apply(jobs).await?;
+            }
+            if next == 0 {
+                return Ok(());
+            }
+            cursor = next;
+        }
+    }
+
+    fn counter(&self, key: &[u8], value: Option<Vec<u8>>) -> Result<(TagName, Job), String> {
+        let name = TagName::parse(key).map_err(|refusal| refusal.message)?;
+        let value = value.ok_or("it is not a string, or has just expired")?;
+        let value: i64 =
+            str::from_utf8(&value).ok().and_then(|text| text.parse().ok()).ok_or("it is not an integer")?;
+        let value = u64::try_from(value).map_err(|_| "it is negative")?;
+        let make = Some(self.service.options.auto_tag.clone());
+        Ok((name, Job { make, action: Action::Raise(value.saturating_add(self.request.margin)) }))
+    }
+
+    async fn copy_store(&mut self) -> Result<(), Error> {
+        let location = Location::parse(&self.request.url, None, None);
+        let location = location.map_err(|cause| Error::Url(format!("{cause}; or redis://")))?;
+        let (source, unread) = (SqlStore::source(location.clone()), |fault| Error::Source(location.to_string(), fault));
+        source.open().await.map_err(unread)?;
+        let (mut names, pattern) =
+            (source.marked_names().await.map_err(unread)?, Pattern::new(self.request.pattern.as_bytes()));
+        names.retain(|name| pattern.matches(name.as_str()));
+        for names in names.chunks(READ_BATCH) {
+            let mut jobs = Vec::new();
+            for (name, rows) in names.iter().zip(source.read(names).await.map_err(unread)?) {
+                match rows.check_kind(name, Mark::default()) {
+                    Ok(()) => jobs.push((name.clone(), self.continuation(&rows))),
+                    Err(refusal) => self.skip(name.as_str(), &refusal.message),
+                }
+            }
+            self.apply(jobs).await?;
+        }
+        source.close().await;
+        Ok(())
+    }
+
+    fn continuation(&self, rows: &Rows) -> Job {
+        let own = &rows.own;
+        let (kind, description) = (own.kind.clone(), rows.description().into());
+        let make = NewTag { kind, start: 1, step: rows.step(), description, rate: own.rate, disabled: own.disabled };
+        let mark = Mark { high: rows.next().saturating_add(self.request.margin), ..own.mark };
+        // A deleted tag stays deleted, but its name must not count from 1 again.
+        Job { make: rows.exists().then_some(make), action: Action::Continue(own.kind.clone(), mark) }
+    }
+
+    async fn apply(&mut self, jobs: Vec<(TagName, Job)>) -> Result<(), Error> {
+        let names: Vec<TagName> = jobs.iter().map(|(name, _)| name.clone()).collect();
+        let found = match self.unmade {
+            true => vec![Ok(Rows::default()); names.len()],
+            false => self.service.read_each(&names).await.map_err(|fault| Error::Store(fault.to_string()))?,
+        };
+        let (service, dry_run) = (self.service.clone(), self.request.dry_run);
+        let import = async |((name, job), found): ((TagName, Job), Result<Rows, Fault>)| {
+            let outcome = async {
+                let found = found?;
+                let foreseen = plan(&name, &found, Mark::default(), &job)?;
+                match foreseen.rows == found {
+                    true => Ok(None),
+                    false if dry_run => Ok(Some(foreseen)),
+                    false => Ok::<_, Refusal>(Some(service.transact(&name, &job).await?)),
+                }
+            };
+            (outcome.await, name)
+        };
+        let mut outcomes = stream::iter(jobs.into_iter().zip(found)).map(import).buffered(service.options.transactions);
+        while let Some((outcome, name)) = outcomes.next().await {
+            match outcome {
+                Ok(None) => self.unchanged += 1,
+                Ok(Some(plan)) => {
+                    *if plan.made { &mut self.made } else { &mut self.raised } += 1;
+                    let verb = if plan.made { "made" } else { "raised" };
+                    report(format_args!("{verb} {:?}: it goes on from {}", name.as_str(), plan.rows.own.floor));
+                }
+                Err(refusal) if refusal.code == Code::Invalid => {
+                    self.refused += 1;
+                    report(format_args!("refused {:?}: {}", name.as_str(), refusal.message));
+                }
+                Err(refusal) => return Err(Error::Store(refusal.message)),
+            }
+        }
+        if self.reported.elapsed() >= PROGRESS_INTERVAL {
+            self.reported = Instant::now();
+            eprintln!("so far: {}", self.summary());
+        }
+        Ok(())
+    }
+
+    fn skip(&mut self, key: &str, why: &str) {
+        self.skipped += 1;
+        report(format_args!("skipped {key:?}: {why}"));
+    }
+
+    fn summary(&self) -> String {
+        let Self { made, raised, unchanged, skipped, refused, .. } = self;
+        format!("{made} made, {raised} raised, {unchanged} unchanged, {skipped} skipped, {refused} refused")
+    }
+}

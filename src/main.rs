@@ -1,0 +1,56 @@
+use std::error::Error;
+use std::process::ExitCode;
+
+use leafd::settings::{Settings, Task};
+use tokio::runtime::Builder;
+use tokio::signal::unix::{SignalKind, signal};
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::prelude::*;
+
+fn main() -> ExitCode {
+    match run() {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("leafd: {error}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn run() -> Result<(), Box<dyn Error>> {
+    let settings = Settings::load(std::env::args_os().collect())?;
+    // Only leafd's own lines: a dependency's may quote a URL or a query.
+    let lines = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_target(false);
+    tracing_subscriber::registry().with(lines).with(Targets::new().with_target("leafd", settings.log)).init();
+    Settings::mistyped_variables().for_each(|warning| tracing::warn!("{warning}"));
+
+    let threads = settings.threads.unwrap_or_else(|| std::thread::available_parallelism().map_or(1, usize::from));
+    let runtime = match threads {
+        1 => Builder::new_current_thread().enable_all().build()?,
+        _ => Builder::new_multi_thread().worker_threads(threads).enable_all().build()?,
+    };
+    let outcome = runtime.block_on(perform(&settings));
+    // Whatever still runs may be stuck on a dead disk or a name look-up, and nothing waits for its result.
+    runtime.shutdown_background();
+    outcome
+}
+
+async fn perform(settings: &Settings) -> Result<(), Box<dyn Error>> {
+    match &settings.task {
+        Some(Task::Completions { shell }) => {
+            clap_complete::generate(*shell, &mut Settings::flags(), "leafd", &mut std::io::stdout());
+        }
+        Some(Task::Import(request)) => leafd::import::run(settings, request).await?,
+        None => {
+            let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+            let shutdown = async {
+                tokio::select! {
+                    _ = terminate.recv() => {}
+                    _ = interrupt.recv() => {}
+                }
+            };
+            leafd::server::run(settings, shutdown).await?;
+        }
+    }
+    Ok(())
+}

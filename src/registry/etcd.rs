@@ -1,0 +1,206 @@
+//! The registry on etcd. etcd-client neither fails over nor times out by itself, so this does both.
+
+use std::sync::atomic::{AtomicBool, AtomicI64, AtomicUsize, Ordering::Relaxed};
+use std::time::Duration;
+
+use async_trait::async_trait;
+use etcd_client::{
+    Certificate, Client, Compare, CompareOp, ConnectOptions, Error, GetOptions, Identity, PutOptions, TlsOptions, Txn,
+    TxnOp, TxnOpResponse,
+};
+use parking_lot::Mutex;
+
+use super::diagnosis::diagnose;
+use super::{Registry, Swap};
+use crate::fault::{Fault, within};
+
+/// For one call to one member. It covers a login, which etcd makes slow on purpose.
+const ATTEMPT: Duration = Duration::from_millis(1500);
+const PAGE: i64 = 2000;
+
+#[derive(Default)]
+pub struct EtcdOptions {
+    pub endpoints: Vec<String>,
+    pub cluster: String,
+    /// User and password.
+    pub login: Option<(String, String)>,
+    /// PEM. Without it, the system's authorities are trusted.
+    pub authority: Option<Vec<u8>>,
+    /// A certificate and its key, as PEM.
+    pub identity: Option<(Vec<u8>, Vec<u8>)>,
+}
+
+pub struct Etcd {
+    options: EtcdOptions,
+    clients: Vec<Mutex<Option<Client>>>,
+    /// The member that answered last.
+    preferred: AtomicUsize,
+    /// Some member has answered, so the settings were right.
+    proven: AtomicBool,
+    lease: AtomicI64,
+}
+
+impl Etcd {
+    pub fn new(options: EtcdOptions) -> Self {
+        let clients = options.endpoints.iter().map(|_| Mutex::new(None)).collect();
+        Self {
+            options,
+            clients,
+            preferred: AtomicUsize::new(0),
+            proven: AtomicBool::new(false),
+            lease: AtomicI64::new(0),
+        }
+    }
+
+    fn key(&self, key: &str) -> String {
+        format!("{}/{key}", self.options.cluster)
+    }
+
+    async fn client(&self, member: usize) -> Result<Client, Error> {
+        if let Some(client) = self.clients[member].lock().clone() {
+            return Ok(client);
+        }
+        let endpoint = &self.options.endpoints[member];
+        let mut options = ConnectOptions::new().with_require_leader(true).with_auto_token_refresh(true);
+        if let Some((user, password)) = &self.options.login {
+            options = options.with_user(user, password);
+        }
+        if endpoint.starts_with("https:") {
+            let mut tls = match &self.options.authority {
+                Some(pem) => TlsOptions::new().ca_certificate(Certificate::from_pem(pem)),
+                None => TlsOptions::new().with_native_roots(),
+            };
+            if let Some((certificate, key)) = &self.options.identity {
+                tls = tls.identity(Identity::from_pem(certificate, key));
+            }
+            options = options.with_tls(tls);
+        }
+        let client = Client::connect([endpoint], Some(options)).await?;
+        *self.clients[member].lock() = Some(client.clone());
+        Ok(client)
+    }
+
+    /// Tries each member once. A swap that is sent twice loses to itself, which its caller takes as any lost swap.
+    async fn call<T, F>(&self, request: impl Fn(Client) -> F) -> Result<T, Fault>
+    where
+        F: Future<Output = Result<T, Error>>,
+    {
+        let first = self.preferred.load(Relaxed);
+        let (mut failures, mut misconfigured) = (Vec::new(), false);
+        for member in (first..self.clients.len()).chain(0..first) {
+            let endpoint = &self.options.endpoints[member];
+            let attempt = async {
+                let answer = async { request(self.client(member).await?).await }.await;
+                answer.map_err(|error| diagnose(&error, endpoint, &self.options, self.proven.load(Relaxed)))
+            };
+            match within(ATTEMPT, attempt).await {
+                Ok(answer) => {
+                    self.preferred.store(member, Relaxed);
+                    self.proven.store(true, Relaxed);
+                    return Ok(answer);
+                }
+                // One member alone may have a wrong certificate, so even a refusal is no reason to skip the rest.
+                Err(failure) => {
+                    *self.clients[member].lock() = None;
+                    misconfigured |= matches!(failure, Fault::Misconfigured(_));
+                    failures.push(format!("etcd at {endpoint}: {failure}"));
+                }
+            }
+        }
+        let causes = failures.join("; ");
+        Err(if misconfigured { Fault::Misconfigured(causes) } else { Fault::Unavailable(causes) })
+    }
+
+    /// Renews this node's lease, or takes a new one if it has expired.
+    async fn renew(&self, client: &mut Client, lease: Duration) -> Result<i64, Error> {
+        let id = self.lease.load(Relaxed);
+        // Opening the stream sends the first renewal and reads its answer, which is an error for an expired lease.
+        match id {
+            0 => {}
+            id => match client.lease_keep_alive(id).await {
+                Ok(_) => return Ok(id),
+                Err(Error::LeaseKeepAliveError(_)) => {}
+                Err(error) => return Err(error),
+            },
+        }
+        let id = client.lease_grant(lease.as_secs_f64().ceil() as i64, None).await?.id();
+        self.lease.store(id, Relaxed);
+        Ok(id)
+    }
+}
+
+#[async_trait]
+impl Registry for Etcd {
+    async fn get(&self, key: &str) -> Result<Option<String>, Fault> {
+        self.call(|mut client| async move {
+            client.get(self.key(key), None).await?.kvs().first().map(|pair| Ok(pair.value_str()?.into())).transpose()
+        })
+        .await
+    }
+
+    async fn list(&self, prefix: &str) -> Result<Vec<(String, String)>, Fault> {
+        let mut from = self.key(prefix);
+        // '0' follows '/'.
+        let end = format!("{}0", from.trim_end_matches('/'));
+        let mut entries = Vec::new();
+        loop {
+            let (start, options) = (from.as_str(), &GetOptions::new().with_range(end.as_str()).with_limit(PAGE));
+            let page = self.call(|mut client| async move { client.get(start, Some(options.clone())).await }).await?;
+            for pair in page.kvs() {
+                let (Ok(key), Ok(value)) = (pair.key_str(), pair.value_str()) else {
+                    let key = String::from_utf8_lossy(pair.key());
+                    return Err(Fault::Misconfigured(format!("etcd's key {key:?} is not leafd's: it is not text")));
+                };
+                entries.push((key[self.options.cluster.len() + 1..].into(), value.into()));
+                from = format!("{key}\0");
+            }
+            if !page.more() {
+                return Ok(entries);
+            }
+        }
+    }
+
+    async fn swap(&self, key: &str, old: Option<&str>, new: &str) -> Result<Swap, Fault> {
+        let key = self.key(key);
+        let key = key.as_str();
+        self.call(|mut client| async move {
+            let unchanged = match old {
+                Some(old) => Compare::value(key, CompareOp::Equal, old),
+                None => Compare::version(key, CompareOp::Equal, 0),
+            };
+            let swap = Txn::new().when([unchanged]).and_then([TxnOp::put(key, new, None)]);
+            let answer = client.txn(swap.or_else([TxnOp::get(key, None)])).await?;
+            match answer.op_responses().first() {
+                _ if answer.succeeded() => Ok(Swap::Done),
+                Some(TxnOpResponse::Get(current)) if !current.kvs().is_empty() => {
+                    Ok(Swap::Lost(Some(current.kvs()[0].value_str()?.into())))
+                }
+                _ => Ok(Swap::Lost(None)),
+            }
+        })
+        .await
+    }
+
+    async fn announce(&self, key: &str, value: &str, lease: Duration) -> Result<(), Fault> {
+        self.call(|mut client| async move {
+            let bound = PutOptions::new().with_lease(self.renew(&mut client, lease).await?);
+            client.put(self.key(key), value, Some(bound)).await.map(drop)
+        })
+        .await
+    }
+
+    async fn withdraw(&self, key: &str) -> Result<(), Fault> {
+        self.call(|mut client| async move { client.delete(self.key(key), None).await.map(drop) }).await
+    }
+
+    async fn size(&self) -> Result<Option<u64>, Fault> {
+        self.call(|mut client| async move {
+            match client.status().await {
+                // From etcd 3.6, only its root role may ask.
+                Err(Error::GRpcStatus(status)) if status.message().contains("permission denied") => Ok(None),
+                status => Ok(status?.db_size().try_into().ok()),
+            }
+        })
+        .await
+    }
+}

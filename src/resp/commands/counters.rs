@@ -1,0 +1,121 @@
+//! Redis's string and key commands, over the tags, for code that gets its IDs from INCR.
+
+use futures_util::future::try_join_all;
+
+use super::{Outcome, later, now, tags};
+use crate::gateway::Role;
+use crate::ids::kind::END_OF_VALUES;
+use crate::ids::name::TagName;
+use crate::ids::refusal::{Code, Refusal};
+use crate::resp::args::{Args, unexpected};
+use crate::resp::reply::Reply;
+use crate::resp::session::Session;
+
+/// Reads the counter of each key, and makes the reply from them. A key that could be no tag's name is simply unknown.
+fn with_counters(session: &Session, args: Args, reply: fn(Vec<Option<u64>>) -> Reply) -> Outcome {
+    let given: Option<Vec<_>> = args.0.iter().map(|key| session.service().last_given(key).map(Some)).collect();
+    if let Some(counters) = given {
+        return now(reply(counters));
+    }
+    let names: Vec<_> = args.0.iter().map(|key| TagName::parse(key).ok()).collect();
+    later(session, |service, arrival| async move {
+        let read = async |name: Option<TagName>| match name {
+            Some(name) => service.current(&name, arrival).await,
+            None => Ok(None),
+        };
+        try_join_all(names.into_iter().map(read)).await.map(reply)
+    })
+}
+
+pub fn get(session: &mut Session, args: Args) -> Outcome {
+    with_counters(session, args, |counters| Reply::or_nil(counters[0], Reply::text))
+}
+
+pub fn mget(session: &mut Session, args: Args) -> Outcome {
+    with_counters(session, args, |all| {
+        Reply::Array(all.into_iter().map(|one| Reply::or_nil(one, Reply::text)).collect())
+    })
+}
+
+pub fn exists(session: &mut Session, args: Args) -> Outcome {
+    with_counters(session, args, |counters| Reply::Integer(counters.iter().flatten().count() as i64))
+}
+
+pub fn type_of(session: &mut Session, args: Args) -> Outcome {
+    with_counters(session, args, |counters| Reply::Simple(if counters[0].is_some() { "string" } else { "none" }))
+}
+
+pub fn ttl(session: &mut Session, args: Args) -> Outcome {
+    with_counters(session, args, |counters| Reply::Integer(if counters[0].is_some() { -1 } else { -2 }))
+}
+
+/// `INCRBY key 0`: as in Redis, it makes the tag if it is missing.
+pub fn read_counter(session: &mut Session, mut args: Args) -> Outcome {
+    let name = args.tag()?;
+    later(session, |service, arrival| async move {
+        service.set(&name, 0, true, arrival).await?;
+        Ok(Reply::Integer(service.current(&name, arrival).await?.unwrap_or(0) as i64))
+    })
+}
+
+pub fn expire(_: &mut Session, mut args: Args) -> Outcome {
+    args.bytes()?;
+    if args.left() > 0 {
+        args.integer()?;
+    }
+    now(Reply::Integer(0))
+}
+
+fn value(args: &mut Args) -> Result<u64, Refusal> {
+    args.number("a counter", 0..=END_OF_VALUES - 1)
+}
+
+pub fn set(session: &mut Session, mut args: Args) -> Outcome {
+    let (name, value) = (args.tag()?, value(&mut args)?);
+    let (mut only_new, mut only_old) = (false, false);
+    while let Some(keyword) = args.keyword() {
+        match keyword.as_str() {
+            "NX" if !only_old => only_new = true,
+            "XX" if !only_new => only_old = true,
+            "EX" | "PX" | "EXAT" | "PXAT" => drop(args.integer()?),
+            "KEEPTTL" => {}
+            _ => return Err(unexpected(&keyword)),
+        }
+    }
+    if !only_new {
+        session.require(Role::Admin, "set")?;
+    }
+    later(session, |service, arrival| async move {
+        let applies = !only_old || service.current(&name, arrival).await?.is_some();
+        Ok(if applies && service.set(&name, value, only_new, arrival).await? { Reply::OK } else { Reply::Nil })
+    })
+}
+
+pub fn setnx(session: &mut Session, mut args: Args) -> Outcome {
+    let (name, value) = (args.tag()?, value(&mut args)?);
+    later(session, |service, arrival| async move {
+        Ok(Reply::Integer(service.set(&name, value, true, arrival).await?.into()))
+    })
+}
+
+pub fn dbsize(session: &mut Session, _: Args) -> Outcome {
+    later(session, |service, _| async move { Ok(Reply::Integer(service.count().await? as i64)) })
+}
+
+/// COUNT is only a hint. The first page has every tag, since a later one would have to list them all again.
+pub fn scan(session: &mut Session, mut args: Args) -> Outcome {
+    let mut wanted = args.integer().map_err(|_| Code::Err.because("invalid cursor"))? == 0;
+    let mut pattern = None;
+    while let Some(keyword) = args.keyword() {
+        match keyword.as_str() {
+            "MATCH" => pattern = Some(args.pattern()?),
+            "COUNT" => drop(args.integer()?),
+            "TYPE" => wanted &= args.bytes()?.eq_ignore_ascii_case(b"string"),
+            _ => return Err(unexpected(&keyword)),
+        }
+    }
+    later(session, |service, _| async move {
+        let names = if wanted { tags::matching(&service, pattern).await? } else { Reply::Array(Vec::new()) };
+        Ok(Reply::Array(vec![Reply::text(0), names]))
+    })
+}

@@ -1,0 +1,63 @@
+//! SNOWINFO, and WORKER and its subcommands.
+
+use super::{Outcome, later, now};
+use crate::ids::time::Time;
+use crate::resp::args::Args;
+use crate::resp::reply::Reply;
+use crate::resp::session::Session;
+use crate::service::WorkerStatus;
+
+fn time(time: Time) -> Reply {
+    Reply::Integer(time.0)
+}
+
+pub fn snowinfo(session: &mut Session, mut args: Args) -> Outcome {
+    let id = args.number("an ID", 0..=i64::MAX as u64)?;
+    let parts = session.service().options.layout.parts(id)?;
+    now(Reply::map([
+        ("timestamp", time(parts.time)),
+        ("time", Reply::text(parts.time)),
+        ("worker", Reply::Integer(parts.worker.0.into())),
+        ("sequence", Reply::Number(parts.sequence)),
+    ]))
+}
+
+pub fn info(session: &mut Session, _: Args) -> Outcome {
+    let (service, info) = (session.service(), session.service().worker_info());
+    let granted = info.window.filter(|_| service.options.pinned.is_none());
+    now(Reply::map([
+        ("worker", Reply::or_nil(info.window, |window| Reply::Integer(window.worker.0.into()))),
+        ("node", Reply::text(info.node)),
+        ("pinned", Reply::Integer(service.options.pinned.is_some().into())),
+        ("registry", Reply::text(if service.has_etcd() { "etcd" } else { "store" })),
+        ("from", Reply::or_nil(granted, |window| time(window.from))),
+        ("until", Reply::or_nil(granted, |window| time(window.until))),
+        ("id_time", Reply::or_nil(info.id_time, time)),
+        ("wall_time", time(info.wall)),
+        ("used", time(info.used)),
+        ("layout", Reply::text(service.options.layout)),
+        ("error", Reply::or_nil(info.trouble, Reply::text)),
+    ]))
+}
+
+pub fn list(session: &mut Session, _: Args) -> Outcome {
+    let describe = |WorkerStatus { worker, record, alive, skew_ms }| {
+        Reply::map([
+            ("worker", Reply::Integer(worker.0.into())),
+            ("node", Reply::text(record.owner)),
+            ("address", Reply::text(record.address)),
+            ("alive", Reply::Integer(i64::from(alive))),
+            ("pinned", Reply::Integer(record.pinned.into())),
+            ("until", time(record.until)),
+            ("last_report", time(record.wall)),
+            ("skew_ms", Reply::or_nil(skew_ms, Reply::Integer)),
+        ])
+    };
+    later(session, |service, _| async move {
+        Ok(Reply::Array(service.workers().await?.into_iter().map(describe).collect()))
+    })
+}
+
+pub fn renew(session: &mut Session, _: Args) -> Outcome {
+    later(session, |service, _| async move { service.renew_worker().await.map(|()| Reply::OK) })
+}

@@ -1,0 +1,147 @@
+//! Moves bytes between a socket and a [`Session`]: one read and one write for a batch of commands.
+
+use std::io;
+use std::pin::{Pin, pin};
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use bytes::{Buf, BytesMut};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio::time::{Sleep, sleep, timeout};
+
+use super::buffers::{LARGE, READ_SIZE, borrow, give_back};
+use super::clients::Signal;
+use super::session::{Pause, Session};
+use crate::gateway::Role;
+use crate::ids::refusal::Code;
+
+const LINGER: Duration = Duration::from_millis(250);
+
+enum Turn {
+    /// There is more to do, after other connections have had their turn.
+    Yield,
+    Close,
+}
+
+pub struct Connection<S> {
+    stream: S,
+    session: Session,
+    input: BytesMut,
+    output: BytesMut,
+    /// TLS holds written bytes until it is flushed.
+    unflushed: bool,
+    /// The client has hung up, or the server is stopping.
+    reads_ended: bool,
+    login_deadline: Option<Pin<Box<Sleep>>>,
+}
+
+impl<S: AsyncRead + AsyncWrite + Unpin> Connection<S> {
+    pub fn new(stream: S, session: Session) -> Self {
+        let login_deadline = (session.role == Role::Nobody).then(|| Box::pin(sleep(session.limits().auth_timeout)));
+        let (input, output) = Default::default();
+        Self { stream, session, input, output, unflushed: false, reads_ended: false, login_deadline }
+    }
+
+    pub async fn serve(&mut self) {
+        loop {
+            match std::future::poll_fn(|cx| self.poll_turn(cx)).await {
+                Ok(Turn::Yield) => tokio::task::yield_now().await,
+                Ok(Turn::Close) => break,
+                Err(_) => return,
+            }
+        }
+        // Closing with input unread resets the connection, and the client might never see the last reply.
+        let linger = async {
+            self.stream.shutdown().await?;
+            tokio::io::copy(&mut self.stream, &mut tokio::io::sink()).await
+        };
+        let _ = Box::pin(timeout(LINGER, linger)).await;
+    }
+
+    fn poll_turn(&mut self, cx: &mut Context) -> Poll<io::Result<Turn>> {
+        self.session.client.waker.get_or_init(|| cx.waker().clone());
+        borrow(&mut self.output);
+        let turn = self.poll_work(cx);
+        give_back(&mut self.output);
+        give_back(&mut self.input);
+        turn
+    }
+
+    fn poll_work(&mut self, cx: &mut Context) -> Poll<io::Result<Turn>> {
+        let mut reads = 0;
+        loop {
+            self.heed_signals()?;
+            let pause = self.session.run(cx, &mut self.input, &mut self.output);
+            self.check_limits(cx)?;
+            let written = self.poll_write(cx)?.is_ready();
+            match pause {
+                Pause::Closed if written => return Poll::Ready(Ok(Turn::Close)),
+                Pause::Full if written => return Poll::Ready(Ok(Turn::Yield)),
+                Pause::Waiting if written => return Poll::Pending,
+                Pause::Drained if written && self.reads_ended => return Poll::Ready(Ok(Turn::Close)),
+                _ if self.reads_ended => return Poll::Pending,
+                _ if reads == 2 => return Poll::Ready(Ok(Turn::Yield)),
+                // With replies unread, it goes on reading: the client may be writing its whole pipeline first.
+                _ => ready!(self.poll_read(cx))?,
+            }
+            reads += 1;
+        }
+    }
+
+    fn heed_signals(&mut self) -> io::Result<()> {
+        self.reads_ended |= self.session.client.take(Signal::Finish);
+        if self.session.client.take(Signal::Drop) { Err(io::ErrorKind::OutOfMemory.into()) } else { Ok(()) }
+    }
+
+    fn check_limits(&mut self, cx: &mut Context) -> io::Result<()> {
+        let (limits, held) = (self.session.limits(), self.input.len() + self.session.held());
+        let nobody = self.session.role == Role::Nobody;
+        let limit = if nobody { 4 * limits.command_bytes } else { limits.backlog_bytes };
+        // A reply that was made whole, such as a list of every tag, counts too. A bulk reply comes in smaller parts.
+        let unsent = self.output.len().saturating_sub(LARGE);
+        self.session.resp.clients.hold(&self.session.client, held + unsent, limits.total_backlog_bytes);
+        self.login_deadline.take_if(|_| !nobody);
+        let refusal = if held > limit {
+            tracing::warn!(
+                "closing {}: its waiting commands are over max_backlog_bytes",
+                self.session.client.ends.remote
+            );
+            Code::Limit.because(format!("over {limit} bytes of commands are waiting (max_backlog_bytes): send fewer"))
+        } else if self.login_deadline.as_mut().is_some_and(|deadline| deadline.as_mut().poll(cx).is_ready()) {
+            Code::NoAuth.because("Authentication required, and no password came in time.")
+        } else {
+            return Ok(());
+        };
+        // A client that isn't reading gets no explanation, since that would mean keeping its memory.
+        if self.session.closed || self.poll_write(cx)?.is_pending() {
+            return Err(io::ErrorKind::TimedOut.into());
+        }
+        (self.input, self.login_deadline) = (BytesMut::new(), None);
+        self.session.close(refusal, &mut self.output);
+        cx.waker().wake_by_ref();
+        Ok(())
+    }
+
+    fn poll_read(&mut self, cx: &mut Context) -> Poll<io::Result<()>> {
+        borrow(&mut self.input);
+        self.input.reserve(READ_SIZE);
+        self.reads_ended = ready!(pin!(self.stream.read_buf(&mut self.input)).poll(cx))? == 0;
+        self.session.note_arrival();
+        Poll::Ready(Ok(()))
+    }
+
+    fn poll_write(&mut self, cx: &mut Context) -> Poll<io::Result<()>> {
+        while !self.output.is_empty() {
+            match ready!(Pin::new(&mut self.stream).poll_write(cx, &self.output))? {
+                0 => return Poll::Ready(Err(io::ErrorKind::WriteZero.into())),
+                count => self.output.advance(count),
+            }
+            self.unflushed = true;
+        }
+        if self.unflushed {
+            ready!(Pin::new(&mut self.stream).poll_flush(cx))?;
+            self.unflushed = false;
+        }
+        Poll::Ready(Ok(()))
+    }
+}

@@ -1,0 +1,85 @@
+//! Asks the peers directly how they are, and moves Sentinel clients when the master changes. It needs no etcd.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use redis::aio::MultiplexedConnection;
+use tokio::task::{AbortHandle, JoinSet};
+use tokio::time::{sleep, timeout};
+
+use super::Resp;
+use super::commands::split_address;
+use crate::ids::grant::Token;
+use crate::service::{Health, Service};
+
+const PROBE_INTERVAL: Duration = Duration::from_millis(300);
+/// A peer that takes longer counts as frozen. With the intervals, that is noticed within 2 s.
+const PROBE_TIMEOUT: Duration = Duration::from_secs(1);
+const LOOK_INTERVAL: Duration = Duration::from_millis(100);
+
+pub async fn watch(resp: &Resp) {
+    let service = &resp.gateway.service;
+    let (mut tasks, mut probes) = (JoinSet::new(), BTreeMap::<(Token, String), AbortHandle>::new());
+    let (mut master, mut moved_clients) = (service.master(), false);
+    loop {
+        sleep(LOOK_INTERVAL).await;
+        let mut departed = std::mem::take(&mut probes);
+        for peer in service.peers.list() {
+            let (node, address) = (peer.presence.node, peer.presence.address);
+            let start = || tasks.spawn(probe(service.clone(), node, address.clone(), resp.gateway.tls.is_some()));
+            probes.insert((node, address.clone()), departed.remove(&(node, address.clone())).unwrap_or_else(start));
+        }
+        departed.values().for_each(AbortHandle::abort);
+        while tasks.try_join_next().is_some() {}
+
+        let old = std::mem::replace(&mut master, service.master());
+        if old != master {
+            tracing::info!("Sentinel clients are now sent to {master:?}");
+            let old = format!("{} {}", service.options.cluster, split_address(&old).join(" "));
+            resp.clients.publish("+switch-master", &format!("{old} {}", split_address(&master).join(" ")));
+            // node-redis listens for this one, and not for the other.
+            resp.clients.publish("+sdown", &format!("master {old}"));
+        }
+
+        // An error alone moves no client, but a closed connection does. Only once, so that an admin can get in.
+        let refusing = service.refusing().is_some();
+        if refusing && !moved_clients && service.peers.any_ready() {
+            resp.clients.finish_all();
+            moved_clients = true;
+        }
+        moved_clients &= refusing;
+    }
+}
+
+async fn probe(service: Arc<Service>, node: Token, address: String, tls: bool) {
+    // The certificate goes unchecked: nothing secret is sent, and no answer can lead to a duplicate.
+    let url = if tls { format!("rediss://{address}/#insecure") } else { format!("redis://{address}") };
+    let mut connection = None;
+    loop {
+        let asked = service.host.monotonic();
+        let answer = timeout(PROBE_TIMEOUT, async {
+            // A peer that has a password closes this connection now and then, so one failure means nothing.
+            match ask(&url, &mut connection).await {
+                None => ask(&url, &mut connection).await,
+                answer => answer,
+            }
+        });
+        service.peers.probed(node, asked, answer.await.ok().flatten());
+        sleep(PROBE_INTERVAL).await;
+    }
+}
+
+/// The connection is put back only if it answered.
+async fn ask(url: &str, kept: &mut Option<MultiplexedConnection>) -> Option<Health> {
+    let mut connection = match kept.take() {
+        Some(connection) => connection,
+        None => {
+            let unhurried = redis::AsyncConnectionConfig::new().set_response_timeout(None).set_connection_timeout(None);
+            redis::Client::open(url).ok()?.get_multiplexed_async_connection_with_config(&unhurried).await.ok()?
+        }
+    };
+    let text: String = redis::cmd("SENTINEL").arg("HEALTH").query_async(&mut connection).await.ok()?;
+    *kept = Some(connection);
+    serde_json::from_str(&text).ok()
+}

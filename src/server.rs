@@ -1,0 +1,123 @@
+//! Puts the real parts together, serves, and stops cleanly.
+
+use std::io;
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use tokio::net::{TcpListener, TcpSocket};
+
+use crate::fault::Fault;
+use crate::gateway::{Gateway, Limits};
+use crate::host::System;
+use crate::http::Http;
+use crate::local::{Directory, Local, OpenError};
+use crate::resp::Resp;
+use crate::service::{Parts, Service};
+use crate::settings::{self, Settings};
+use crate::store::SqlStore;
+
+/// How long connections have to take their last replies.
+const DRAIN: Duration = Duration::from_secs(4);
+/// File descriptors that clients can't have, so that the store, etcd and the data directory never lack one.
+const OWN_DESCRIPTORS: u64 = 128;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(transparent)]
+    Settings(#[from] settings::Error),
+    #[error(transparent)]
+    Directory(#[from] OpenError),
+    #[error("can't listen on {0}: {1}")]
+    Listen(SocketAddr, io::Error),
+    #[error("can't start: {1} (the store is {0})")]
+    Start(String, Fault),
+    #[error(
+        "the embedded store {0} is missing or truncated to nothing, though this data directory has used it. Restore \
+         it, or start once with --adopt to go on above this node's marks without its tags"
+    )]
+    StoreLost(PathBuf),
+    #[error(transparent)]
+    Io(#[from] io::Error),
+}
+
+/// Serves until `shutdown` resolves.
+pub async fn run(settings: &Settings, shutdown: impl Future<Output = ()>) -> Result<(), Error> {
+    // Every setting is checked before anything is made.
+    let (passwords, tls, etcd, location) =
+        (settings.passwords()?, settings.tls()?, settings.etcd()?, settings.location()?);
+    settings.options(settings.listen)?;
+    let (directory, saved) = Directory::open(&settings.data_dir()?)?;
+    let local = Local::new(Box::new(directory.clone()), saved);
+    if let Some(path) = location.path().filter(|_| settings.embedded() && local.node().has_embedded_store)
+        && !settings.adopt
+        && !path.metadata().is_ok_and(|file| file.len() > 0)
+    {
+        return Err(Error::StoreLost(path));
+    }
+    let resp_listener = listen(settings.listen)?;
+    let http_listener = settings.http.0.map(listen).transpose()?;
+    let resp_address = resp_listener.local_addr()?;
+    let http_address = http_listener.as_ref().map(TcpListener::local_addr).transpose()?;
+
+    let store = Arc::new(SqlStore::new(location.clone()));
+    let parts = Parts { host: Arc::new(System), store, etcd, local, home: directory.identity()? };
+    let service = Service::new(settings.options(resp_address)?, parts);
+    let gateway = Gateway::new(service.clone(), passwords, settings.no_auth, affordable(settings.limits()), tls);
+    let resp = Resp::new(gateway.clone());
+    tokio::spawn(resp.clone().supervise());
+    tokio::spawn(gateway.clone().listen(resp_listener, resp));
+    if let Some(listener) = http_listener {
+        tokio::spawn(gateway.clone().listen(listener, Http::new(gateway.clone())));
+    }
+
+    let serving = async {
+        service.start().await.map_err(|fault| Error::Start(location.to_string(), fault))?;
+        if service.peers.list().is_empty() && !service.has_etcd() {
+            tracing::info!("standalone: this node counts apart from any that doesn't share its store");
+        }
+        if resp_address.ip().is_unspecified() && service.options.address == resp_address.to_string() {
+            tracing::info!("other nodes can't reach this one at {resp_address}: in a cluster, set --advertise");
+        }
+        let http = http_address.map_or("off".into(), |address| address.to_string());
+        tracing::info!("ready resp={resp_address} http={http} store={location}");
+        std::future::pending().await
+    };
+    let outcome = tokio::select! {
+        outcome = serving => outcome,
+        () = shutdown => Ok(()),
+    };
+
+    service.begin_stop();
+    let _ = tokio::time::timeout(DRAIN, gateway.drain()).await;
+    service.stop().await;
+    directory.close().await?;
+    outcome.inspect(|()| tracing::info!("stopped"))
+}
+
+fn listen(address: SocketAddr) -> Result<TcpListener, Error> {
+    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() };
+    let listener = socket.and_then(|socket| {
+        socket.set_reuseaddr(true)?;
+        socket.bind(address)?;
+        // Room for a whole fleet that reconnects at once.
+        socket.listen(4096)
+    });
+    listener.map_err(|error| Error::Listen(address, error))
+}
+
+/// Raises the limit on open files as far as needed and allowed, and lowers the limit on connections to fit.
+fn affordable(mut limits: Limits) -> Limits {
+    let (old, wanted) = (getrlimit(Resource::Nofile), u64::from(limits.connections) + OWN_DESCRIPTORS);
+    if old.current.is_some_and(|current| current < wanted) {
+        let current = Some(old.maximum.map_or(wanted, |maximum| maximum.min(wanted)));
+        let _ = setrlimit(Resource::Nofile, Rlimit { current, ..old });
+    }
+    if let Some(files) = getrlimit(Resource::Nofile).current.filter(|&files| files < wanted) {
+        limits.connections = limits.connections.min((files - OWN_DESCRIPTORS.min(files / 2)) as u32);
+        tracing::warn!("the process may open only {files} files, so it takes {} connections", limits.connections);
+    }
+    limits
+}

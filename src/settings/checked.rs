@@ -1,0 +1,188 @@
+//! Turns the settings into what each part takes, and checks them against one another.
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio_rustls::TlsAcceptor;
+use tokio_rustls::rustls::ServerConfig;
+use tokio_rustls::rustls::pki_types::pem::PemObject;
+use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
+
+use super::{Error, Settings};
+use crate::gateway::{Limits, Passwords};
+use crate::ids::kind::Kind;
+use crate::ids::layout::{Layout, WorkerId};
+use crate::ids::reservation::NewTag;
+use crate::ids::time::Time;
+use crate::registry::{Etcd, EtcdOptions, Registry};
+use crate::service::Options;
+use crate::store::Location;
+
+impl Settings {
+    fn require(&self, holds: bool, key: &str, cause: impl ToString) -> Result<(), Error> {
+        if holds { Ok(()) } else { Err(self.bad(key, cause)) }
+    }
+
+    fn file(&self, key: &str, path: Option<&PathBuf>) -> Result<Option<Vec<u8>>, Error> {
+        let read =
+            |path: &PathBuf| std::fs::read(path).map_err(|error| self.bad(key, format!("{}: {error}", path.display())));
+        path.map(read).transpose()
+    }
+
+    pub fn data_dir(&self) -> Result<PathBuf, Error> {
+        let chosen = self.data_dir.clone().or_else(|| Some(dirs::data_dir()?.join("leafd")));
+        let chosen =
+            chosen.ok_or_else(|| self.bad("data_dir", "this user has no home directory, so it must be set"))?;
+        std::path::absolute(chosen).map_err(|error| self.bad("data_dir", error))
+    }
+
+    pub fn embedded(&self) -> bool {
+        self.store.is_none()
+    }
+
+    pub fn location(&self) -> Result<Location, Error> {
+        let Some(url) = &self.store else { return Ok(Location::file(&self.data_dir()?.join("leafd.db"))) };
+        let parsed = Location::parse(url, self.store_user.as_deref(), self.store_password.as_deref());
+        parsed.map_err(|cause| self.bad("store", format!("the URL is not valid: {cause}")))
+    }
+
+    fn endpoints(&self) -> Result<Vec<String>, Error> {
+        let endpoint = |text: &String| {
+            let text = text.trim();
+            let url = url::Url::parse(&if text.contains("://") { text.into() } else { format!("http://{text}") }).ok();
+            let plain = |url: &url::Url| matches!(url.scheme(), "http" | "https") && url.username().is_empty();
+            let advice = "write each URL as http://host:port or https://host:port; etcd_user and etcd_password log in";
+            url.filter(plain).map(|url| url.origin().ascii_serialization()).ok_or_else(|| self.bad("etcd", advice))
+        };
+        self.etcd.iter().map(endpoint).collect()
+    }
+
+    pub fn etcd(&self) -> Result<Option<Arc<dyn Registry>>, Error> {
+        let endpoints = self.endpoints()?;
+        if endpoints.is_empty() {
+            return Ok(None);
+        }
+        let login = self.etcd_user.clone().zip(self.etcd_password.clone());
+        let paired = self.etcd_user.is_some() == self.etcd_password.is_some();
+        self.require(paired, "etcd_user", "etcd_user and etcd_password go together")?;
+        self.require(self.etcd_cert.is_some() == self.etcd_key.is_some(), "etcd_cert", "it goes with etcd_key")?;
+        let authority = self.file("etcd_ca", self.etcd_ca.as_ref())?;
+        let identity =
+            self.file("etcd_cert", self.etcd_cert.as_ref())?.zip(self.file("etcd_key", self.etcd_key.as_ref())?);
+        let secure = endpoints.iter().all(|endpoint| endpoint.starts_with("https:"));
+        self.require(secure || authority.is_none() && identity.is_none(), "etcd", "certificates need https:// URLs")?;
+        Ok(Some(Arc::new(Etcd::new(EtcdOptions {
+            endpoints,
+            cluster: self.cluster.clone(),
+            login,
+            authority,
+            identity,
+        }))))
+    }
+
+    fn layout(&self) -> Result<Layout, Error> {
+        let Self { time_bits, worker_bits, sequence_bits, tick, .. } = *self;
+        let whole = tick <= Duration::from_secs(1) && tick.subsec_nanos() % 1_000_000 == 0;
+        self.require(whole, "tick", "it must be a whole number of milliseconds, up to 1s")?;
+        // The layout is recorded for good, and as milliseconds these are all before March 1973.
+        let in_seconds = (1..100_000_000_000).contains(&self.epoch_ms);
+        self.require(!in_seconds, "epoch_ms", "it looks like seconds: write Unix milliseconds")?;
+        let bits = time_bits + worker_bits + sequence_bits;
+        self.require(
+            bits <= 63,
+            "time_bits",
+            format!("time_bits, worker_bits and sequence_bits make {bits} bits, of 63"),
+        )?;
+        Ok(Layout {
+            epoch: Time(self.epoch_ms),
+            tick_ms: tick.as_millis() as u32,
+            time_bits,
+            worker_bits,
+            sequence_bits,
+        })
+    }
+
+    /// `bound` is the address that the RESP port got.
+    pub fn options(&self, bound: SocketAddr) -> Result<Options, Error> {
+        let (layout, location, endpoints) = (self.layout()?, self.location()?, self.endpoints()?);
+        let workers = self.worker_range.clone().unwrap_or(layout.workers());
+        let last = *layout.workers().end();
+        self.require(*workers.end() <= last, "worker_range", format!("the layout's last worker is {last}"))?;
+        let outside = format!("it must be {} to {}", workers.start(), workers.end());
+        self.require(self.worker_id.is_none_or(|worker| workers.contains(&worker)), "worker_id", outside)?;
+        self.require(self.min_grant <= self.max_grant, "max_grant", "it can't be less than min_grant")?;
+        for (key, time) in [("min_grant", self.min_grant), ("lease", self.lease)] {
+            self.require(time >= 2 * self.report_interval, key, "it must be at least twice report_interval")?;
+        }
+        let kind = match (self.auto_stride, self.auto_offset) {
+            (1, 0) => Kind::Plain,
+            (1, _) => return Err(self.bad("auto_offset", "it must be less than auto_stride")),
+            (stride, offset) => Kind::strided(stride, offset).map_err(|bad| self.bad("auto_stride", bad.message))?,
+        };
+        Ok(Options {
+            cluster: self.cluster.clone(),
+            address: self.advertise.clone().unwrap_or_else(|| bound.to_string()),
+            registry: if endpoints.is_empty() { vec![location.to_string()] } else { endpoints },
+            adopt: self.adopt,
+            embedded: self.embedded(),
+            // SQLite's share one sync, so more is better. A server's each take a connection.
+            transactions: if location.path().is_some() { 128 } else { 8 },
+            layout,
+            workers,
+            pinned: self.worker_id.map(WorkerId),
+            grant: [self.min_grant, self.max_grant],
+            report_interval: self.report_interval,
+            lease: self.lease,
+            auto_tag: NewTag { kind, step: self.auto_step, ..NewTag::default() },
+            max_auto_tags: self.max_auto_tags,
+            max_loaded_tags: self.max_loaded_tags,
+        })
+    }
+
+    pub fn limits(&self) -> Limits {
+        Limits {
+            connections: self.max_connections as u32,
+            arguments: self.max_arguments,
+            command_bytes: self.max_command_bytes,
+            backlog_bytes: self.max_backlog_bytes,
+            total_backlog_bytes: self.max_total_backlog_bytes,
+            auth_timeout: self.auth_timeout,
+            http_timeout: self.http_timeout,
+        }
+    }
+
+    pub fn passwords(&self) -> Result<Passwords, Error> {
+        for (key, address) in [("listen", Some(self.listen)), ("http", self.http.0)] {
+            let private = address.is_none_or(|address| address.ip().to_canonical().is_loopback());
+            let advice = "an address other than loopback needs a password: set LEAFD_PASSWORD, or give --no-auth";
+            self.require(private || self.password.is_some() || self.no_auth, key, advice)?;
+        }
+        Ok(Passwords::new(self.password.as_deref(), self.admin_password.as_deref()))
+    }
+
+    pub fn tls(&self) -> Result<Option<TlsAcceptor>, Error> {
+        let (chain, key) =
+            match (self.file("tls_cert", self.tls_cert.as_ref())?, self.file("tls_key", self.tls_key.as_ref())?) {
+                (None, None) => return Ok(None),
+                (Some(chain), Some(key)) => (chain, key),
+                (Some(_), None) => return Err(self.bad("tls_cert", "it goes with tls_key (--tls-key)")),
+                (None, Some(_)) => return Err(self.bad("tls_key", "it goes with tls_cert (--tls-cert)")),
+            };
+        let chain: Vec<_> = CertificateDer::pem_slice_iter(&chain).map_while(Result::ok).collect();
+        self.require(!chain.is_empty(), "tls_cert", "the file holds no PEM certificate")?;
+        let key = PrivateKeyDer::from_pem_slice(&key)
+            .map_err(|_| self.bad("tls_key", "the file holds no PEM private key"))?;
+        #[expect(
+            deprecated,
+            reason = "ring has no post-quantum key exchange, but etcd's and the store's TLS use it too"
+        )]
+        let provider = tokio_rustls::rustls::crypto::ring::default_provider();
+        let builder = ServerConfig::builder_with_provider(provider.into()).with_safe_default_protocol_versions();
+        let config = builder.and_then(|builder| builder.with_no_client_auth().with_single_cert(chain, key));
+        let config =
+            config.map_err(|error| self.bad("tls_key", format!("it doesn't go with the certificate: {error}")))?;
+        Ok(Some(Arc::new(config).into()))
+    }
+}

@@ -1,0 +1,185 @@
+//! Everything in which the three databases differ. Parameters are written `?` throughout.
+
+use sqlx::mysql::MySqlDatabaseError;
+use tokio_rustls::rustls;
+
+use crate::fault::Fault;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Dialect {
+    Sqlite,
+    MySql,
+    Postgres,
+}
+
+impl Dialect {
+    /// MySQL has no limits for one transaction, so they are the session's. `wait_timeout` frees the rows of a frozen
+    /// node. READ COMMITTED takes no gap locks, on which two nodes that each make a tag would deadlock.
+    pub const MYSQL_SESSION: &str = "SET SESSION sql_mode = 'STRICT_ALL_TABLES,NO_ENGINE_SUBSTITUTION', \
+        autocommit = 1, wait_timeout = 8, innodb_lock_wait_timeout = 10; \
+        SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED";
+
+    pub fn begin(self) -> &'static str {
+        match self {
+            Self::Sqlite => "BEGIN IMMEDIATE",
+            Self::MySql => "BEGIN",
+            Self::Postgres => {
+                "BEGIN ISOLATION LEVEL READ COMMITTED; \
+                 SET LOCAL idle_in_transaction_session_timeout = 8000; SET LOCAL lock_timeout = 10000; \
+                 SELECT set_config('synchronous_commit', 'on', true) WHERE current_setting('synchronous_commit') = 'off'"
+            }
+        }
+    }
+
+    pub fn for_update(self) -> &'static str {
+        if self == Self::Sqlite { "" } else { " FOR UPDATE" }
+    }
+
+    /// Ends an INSERT so that it does nothing if `key` is taken.
+    pub fn unless_present(self, key: &str) -> String {
+        match self {
+            Self::MySql => format!("ON DUPLICATE KEY UPDATE {key} = {key}"),
+            _ => "ON CONFLICT DO NOTHING".into(),
+        }
+    }
+
+    /// The database's clock, in Unix milliseconds.
+    pub fn now(self) -> &'static str {
+        match self {
+            Self::Sqlite => "CAST(unixepoch('subsec') * 1000 AS INTEGER)",
+            Self::MySql => "CAST(UNIX_TIMESTAMP(NOW(3)) * 1000 AS SIGNED)",
+            Self::Postgres => "CAST(EXTRACT(EPOCH FROM clock_timestamp()) * 1000 AS BIGINT)",
+        }
+    }
+
+    pub fn integer(self, expression: &str) -> String {
+        format!("CAST({expression} AS {})", if self == Self::MySql { "SIGNED" } else { "BIGINT" })
+    }
+
+    pub fn quoted(self, column: &str) -> String {
+        if self == Self::Postgres { format!("\"{column}\"") } else { format!("`{column}`") }
+    }
+
+    /// A table's columns; none if there is no such table.
+    pub fn columns(self) -> &'static str {
+        match self {
+            Self::Sqlite => "SELECT name FROM pragma_table_info(?)",
+            Self::MySql => {
+                "SELECT column_name FROM information_schema.columns WHERE table_schema = DATABASE() AND table_name = ?"
+            }
+            Self::Postgres => {
+                "SELECT CAST(attname AS TEXT) FROM pg_attribute WHERE attrelid = to_regclass(?) AND NOT attisdropped"
+            }
+        }
+    }
+
+    /// Rows that each say why the store can't be trusted with a reservation.
+    pub fn defects(self) -> &'static str {
+        match self {
+            Self::Sqlite => {
+                // quick_check would pass an index that has lost a tag.
+                "SELECT 'the file is truncated or corrupt: ' || integrity_check FROM pragma_integrity_check \
+                 WHERE integrity_check <> 'ok'"
+            }
+            Self::MySql => {
+                "SELECT CONCAT(table_name, ' is a ', engine, ' table, which has no transactions: run ALTER TABLE ', \
+                 table_name, ' ENGINE = InnoDB') FROM information_schema.tables JOIN information_schema.engines \
+                 USING (engine) WHERE table_schema = DATABASE() AND transactions <> 'YES' \
+                 AND table_name IN ('leaf_alloc', 'leafd_tags', 'leafd_registry')"
+            }
+            Self::Postgres => {
+                "SELECT CAST(relname AS TEXT) || ' is an unlogged table, which a crash empties: make it LOGGED' \
+                 FROM pg_class WHERE relpersistence = 'u' \
+                 AND oid IN (to_regclass('leaf_alloc'), to_regclass('leafd_tags'), to_regclass('leafd_registry'))"
+            }
+        }
+    }
+
+    /// A sum of hashes over a table's `columns`. SQLite has no hash, and counts other connections' commits instead.
+    pub fn digest(self, table: &str, columns: &str) -> String {
+        let hash = match self {
+            Self::Sqlite => return "PRAGMA data_version".into(),
+            Self::MySql => "CRC32",
+            Self::Postgres => "hashtext",
+        };
+        format!("SELECT {} FROM {table}", self.integer(&format!("SUM({hash}(CONCAT_WS('|', {columns})))")))
+    }
+
+    pub fn create_leaf_alloc(self) -> String {
+        let on_update = if self == Self::MySql { "ON UPDATE CURRENT_TIMESTAMP" } else { "" };
+        self.create(&format!(
+            "leaf_alloc (biz_tag VARCHAR(128) NOT NULL PRIMARY KEY, max_id BIGINT NOT NULL DEFAULT 1, \
+             step INT NOT NULL, description VARCHAR(256), \
+             update_time TIMESTAMP NOT NULL DEFAULT CURRENT_TIMESTAMP {on_update})"
+        ))
+    }
+
+    pub fn create_tags(self) -> String {
+        self.create(&format!(
+            "leafd_tags (tag {} NOT NULL PRIMARY KEY, kind VARCHAR(255), step BIGINT NOT NULL DEFAULT 0, \
+             description VARCHAR(256), rate BIGINT NOT NULL DEFAULT 0, disabled BIGINT NOT NULL DEFAULT 0, \
+             floor_id BIGINT NOT NULL DEFAULT 0, high_id BIGINT NOT NULL DEFAULT 0, fingerprint BIGINT)",
+            self.exact_text(512)
+        ))
+    }
+
+    pub fn create_registry(self) -> String {
+        self.create(&format!(
+            "leafd_registry (name {} NOT NULL PRIMARY KEY, content {} NOT NULL, expires BIGINT)",
+            self.exact_text(255),
+            self.exact_text(4096)
+        ))
+    }
+
+    /// Text that is compared byte for byte.
+    fn exact_text(self, bytes: usize) -> String {
+        if self == Self::MySql { format!("VARBINARY({bytes})") } else { "TEXT".into() }
+    }
+
+    fn create(self, table: &str) -> String {
+        let options = if self == Self::MySql { "ENGINE = InnoDB CHARSET = utf8mb4 COLLATE = utf8mb4_bin" } else { "" };
+        format!("CREATE TABLE IF NOT EXISTS {table} {options}")
+    }
+
+    pub fn fault(self, error: sqlx::Error) -> Fault {
+        let error = match error {
+            sqlx::Error::Database(error) => error,
+            sqlx::Error::Configuration(cause) => return Fault::Misconfigured(cause.to_string()),
+            sqlx::Error::Tls(_) => return Fault::Misconfigured(error.to_string()),
+            sqlx::Error::Io(cause) if is_untrusted_certificate(&cause) => {
+                return Fault::Misconfigured(cause.to_string());
+            }
+            _ => return Fault::Unavailable(error.to_string()),
+        };
+        let code = error.code().unwrap_or_default();
+        let kind = match self {
+            // The low byte of an extended code is the primary code.
+            Self::Sqlite => match code.parse::<u32>().unwrap_or_default() & 0xFF {
+                5 | 6 => Fault::Busy,
+                18..=20 => Fault::Rejected,
+                3 | 8 | 14 => Fault::Misconfigured,
+                11 | 26 => |cause| Fault::Misconfigured(format!("the file is truncated or corrupt: {cause}")),
+                _ => Fault::Unavailable,
+            },
+            Self::MySql => match error.try_downcast_ref::<MySqlDatabaseError>().map_or(0, |error| error.number()) {
+                1062 | 1205 | 1213 => Fault::Busy,
+                1142 | 1143 => Fault::Denied,
+                1264 | 1267 | 1270 | 1271 | 1364 | 1366 | 1406 | 3988 => Fault::Rejected,
+                1044 | 1045 | 1046 | 1049 | 1130 | 1665 | 1698 | 3159 => Fault::Misconfigured,
+                _ => Fault::Unavailable,
+            },
+            Self::Postgres => match &*code {
+                "23505" | "40001" | "40P01" | "42P07" | "42710" | "55P03" => Fault::Busy,
+                "42501" => Fault::Denied,
+                code if code.starts_with("22") || code.starts_with("23") => Fault::Rejected,
+                "28000" | "28P01" | "3D000" => Fault::Misconfigured,
+                _ => Fault::Unavailable,
+            },
+        };
+        kind(error.message().to_owned())
+    }
+}
+
+fn is_untrusted_certificate(error: &std::io::Error) -> bool {
+    matches!(error.get_ref().and_then(|cause| cause.downcast_ref()), Some(rustls::Error::InvalidCertificate(_)))
+}

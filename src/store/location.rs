@@ -1,0 +1,171 @@
+//! Store URLs.
+
+use std::fmt;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use sqlx::ConnectOptions;
+use sqlx::mysql::{MySqlConnectOptions, MySqlSslMode};
+use sqlx::postgres::PgConnectOptions;
+use sqlx::sqlite::{SqliteConnectOptions, SqliteJournalMode, SqliteSynchronous};
+use url::Url;
+
+use super::dialect::Dialect;
+
+/// The parameters that sqlx reads for both servers, and those that it reads only for PostgreSQL.
+const TLS_PARAMETERS: [&str; 7] = ["sslmode", "ssl-mode", "ssl-ca", "sslcert", "ssl-cert", "sslkey", "ssl-key"];
+const POSTGRES_PARAMETERS: [&str; 11] = [
+    "sslrootcert",
+    "ssl-root-cert",
+    "host",
+    "hostaddr",
+    "port",
+    "dbname",
+    "user",
+    "password",
+    "application_name",
+    "options",
+    "statement-cache-capacity",
+];
+
+/// Where a store is, and how to log in. It prints without the password.
+#[derive(Clone)]
+pub enum Location {
+    Sqlite(Box<SqliteConnectOptions>),
+    MySql(Box<MySqlConnectOptions>),
+    Postgres(Box<PgConnectOptions>),
+}
+
+impl Location {
+    pub fn file(path: &Path) -> Self {
+        let options = SqliteConnectOptions::new()
+            .filename(path)
+            .create_if_missing(true)
+            .journal_mode(SqliteJournalMode::Wal)
+            .synchronous(SqliteSynchronous::Full)
+            // macOS needs this for a sync to reach the disk.
+            .pragma("fullfsync", "ON")
+            .row_buffer_size(1024)
+            .busy_timeout(Duration::from_secs(10));
+        Self::Sqlite(options.disable_statement_logging().into())
+    }
+
+    /// The error never repeats the URL, which may hold a password.
+    pub fn parse(text: &str, user: Option<&str>, password: Option<&str>) -> Result<Self, String> {
+        let text = text.trim();
+        let text = without_scheme(text, "jdbc:").unwrap_or(text);
+        if let Some(path) = without_scheme(text, "sqlite:") {
+            let path = path.strip_prefix("//").unwrap_or(path).split('?').next().unwrap_or_default();
+            if path.is_empty() || path.contains(":memory:") || path.starts_with("file:") {
+                return Err("an SQLite store must be a file, as in sqlite:///var/lib/leafd/leafd.db".into());
+            }
+            return Ok(Self::file(Path::new(path)));
+        }
+        let url = Url::parse(text).map_err(|error| {
+            format!("{error}: write mysql://user:password@host:port/database, and percent-encode the password")
+        })?;
+        // A bare '/', '?' or '#' in a password would put the rest of it where it gets printed.
+        let split = url.path().contains('@') || url.query_pairs().any(|(key, _)| key.contains('@'));
+        if split || url.fragment().is_some() || url.path().len() < 2 && !url.scheme().starts_with("postgres") {
+            return Err("it must end with a database's name, and a password in it must be percent-encoded".into());
+        }
+        let parameter = |name| url.query_pairs().find(|(key, _)| key == name).map(|(_, value)| value.into_owned());
+        let user = user.map(String::from).or_else(|| parameter("user"));
+        let password = password.map(String::from).or_else(|| parameter("password"));
+        macro_rules! logged_in {
+            ($options:ty) => {{
+                let mut options = <$options>::from_url(&url).map_err(|error| error.to_string())?;
+                if let Some(user) = &user {
+                    options = options.username(user);
+                }
+                if let Some(password) = &password {
+                    options = options.password(password);
+                }
+                options.disable_statement_logging()
+            }};
+        }
+        match url.scheme() {
+            "mysql" | "mariadb" => {
+                // Connector/J has hundreds that mean nothing here, so only those that ask for TLS must be known.
+                let about_tls = |key: &str| key.to_lowercase().starts_with("ssl") || key.eq_ignore_ascii_case("tls");
+                check_parameters(&url, |key| !about_tls(key) || key == "sslMode" || key == "sslca")?;
+                let mut options = logged_in!(MySqlConnectOptions).charset("utf8mb4");
+                if let Some(mode) = jdbc_tls_mode(parameter)? {
+                    options = options.ssl_mode(mode);
+                }
+                Ok(Self::MySql(options.into()))
+            }
+            "postgres" | "postgresql" => {
+                check_parameters(&url, |key| POSTGRES_PARAMETERS.contains(&key))?;
+                Ok(Self::Postgres(logged_in!(PgConnectOptions).into()))
+            }
+            _ => Err("it must start with sqlite://, mysql://, postgres:// or jdbc:mysql://".into()),
+        }
+    }
+
+    /// The same store, for reading only: a file that is missing is not made.
+    pub fn existing(self) -> Self {
+        match self {
+            Self::Sqlite(options) => Self::Sqlite(options.create_if_missing(false).into()),
+            server => server,
+        }
+    }
+
+    pub fn path(&self) -> Option<PathBuf> {
+        match self {
+            Self::Sqlite(options) => Some(options.get_filename().into()),
+            _ => None,
+        }
+    }
+
+    pub(super) fn dialect(&self) -> Dialect {
+        match self {
+            Self::Sqlite(_) => Dialect::Sqlite,
+            Self::MySql(_) => Dialect::MySql,
+            Self::Postgres(_) => Dialect::Postgres,
+        }
+    }
+}
+
+fn without_scheme<'a>(text: &'a str, scheme: &str) -> Option<&'a str> {
+    text.split_at_checked(scheme.len()).filter(|(start, _)| start.eq_ignore_ascii_case(scheme)).map(|(_, rest)| rest)
+}
+
+/// sqlx passes over a parameter that it doesn't know. That could drop a demand for TLS, or lead to another schema,
+/// where every tag would count from 1.
+fn check_parameters(url: &Url, also_allowed: impl Fn(&str) -> bool) -> Result<(), String> {
+    for (key, value) in url.query_pairs() {
+        if !TLS_PARAMETERS.contains(&&*key) && !also_allowed(&key) {
+            return Err(format!("the parameter {key:?} is not supported: docs/settings.md lists those that are"));
+        }
+        // sqlx's own error would name no file.
+        if key.starts_with("ssl") && !key.to_lowercase().ends_with("mode") {
+            std::fs::File::open(&*value).map_err(|error| format!("{key}: can't read {value:?}: {error}"))?;
+        }
+    }
+    Ok(())
+}
+
+/// What Connector/J's parameters ask for. sqlx would pass over them, and so over a demand for TLS.
+fn jdbc_tls_mode(parameter: impl Fn(&'static str) -> Option<String>) -> Result<Option<MySqlSslMode>, String> {
+    let is = |name, value| parameter(name).is_some_and(|given| given.eq_ignore_ascii_case(value));
+    Ok(match parameter("sslMode") {
+        Some(mode) => Some(mode.parse().map_err(|error| format!("sslMode: {error}"))?),
+        None if parameter("ssl-mode").or_else(|| parameter("sslmode")).is_some() => None,
+        None if is("useSSL", "false") => Some(MySqlSslMode::Disabled),
+        None if is("verifyServerCertificate", "true") => Some(MySqlSslMode::VerifyCa),
+        None if is("requireSSL", "true") => Some(MySqlSslMode::Required),
+        None => None,
+    })
+}
+
+impl fmt::Display for Location {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let (scheme, host, port, database) = match self {
+            Self::Sqlite(options) => return write!(f, "sqlite://{}", options.get_filename().display()),
+            Self::MySql(options) => ("mysql", options.get_host(), options.get_port(), options.get_database()),
+            Self::Postgres(options) => ("postgres", options.get_host(), options.get_port(), options.get_database()),
+        };
+        write!(f, "{scheme}://{host}:{port}/{}", database.unwrap_or_default())
+    }
+}

@@ -1,0 +1,64 @@
+//! The SQL store. This is the only module that uses sqlx.
+
+mod connection;
+mod dialect;
+mod location;
+mod registry;
+mod schema;
+mod tags;
+
+use async_trait::async_trait;
+
+pub use self::location::Location;
+pub use self::tags::SqlStore;
+use crate::fault::Fault;
+use crate::ids::name::TagName;
+use crate::ids::rows::Rows;
+use crate::registry::Registry;
+
+/// The most names in one [`Store::read`].
+pub const READ_BATCH: usize = 500;
+
+/// What the account may do with the `leafd_*` tables.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Access {
+    Full,
+    ReadOnly,
+    /// It has only `leaf_alloc`, as Java Leaf does.
+    LeafOnly,
+}
+
+/// Every call has a time limit. None but `open` works until `open` has.
+#[async_trait]
+pub trait Store: Registry {
+    /// Makes the tables that are missing, and checks those that are there. It is called again after every outage.
+    async fn open(&self) -> Result<Access, Fault>;
+
+    /// Begins a transaction that holds the tag's rows, whether or not they exist, against every other.
+    async fn lock(&self, name: &TagName) -> Result<(Box<dyn Transaction + '_>, Rows), Fault>;
+
+    /// The rows of each name, without a lock.
+    async fn read(&self, names: &[TagName]) -> Result<Vec<Rows>, Fault>;
+
+    /// Every tag, in order.
+    async fn names(&self) -> Result<Vec<TagName>, Fault>;
+
+    async fn count(&self) -> Result<u64, Fault>;
+
+    /// A tag that differs from `name` only in case. This may scan the table.
+    async fn other_spelling(&self, name: &TagName) -> Result<Option<String>, Fault>;
+
+    /// A number that changes when anyone else adds, removes or alters a tag, or raises a floor.
+    async fn digest(&self) -> Result<i64, Fault>;
+
+    async fn close(&self) {}
+}
+
+/// Dropping it rolls it back.
+#[async_trait]
+pub trait Transaction: Send {
+    /// After `Ok` the rows are durable. After `Err` they may be or not.
+    async fn commit(self: Box<Self>, rows: &Rows) -> Result<(), Fault>;
+
+    async fn abandon(self: Box<Self>);
+}
