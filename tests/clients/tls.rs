@@ -1,0 +1,78 @@
+//! TLS on the Redis port, with redis-cli as the client.
+
+use std::process::Command;
+
+use leafd_support::{Certs, Client, Database, Engine, Node, NodeBuilder, eventually, leafd, run};
+
+use crate::PASSWORD;
+use crate::tools::tool;
+
+fn with_tls(certs: &Certs) -> NodeBuilder {
+    leafd!().flag("--tls-cert", &certs.cert).flag("--tls-key", &certs.key).env("LEAFD_PASSWORD", PASSWORD)
+}
+
+fn over_tls(name: &str, node: &Node, certs: &Certs, args: &str) -> Command {
+    tool(name, node, &format!("--tls --cacert {} -a {PASSWORD} {args}", certs.ca.display()))
+}
+
+#[test]
+fn ids_come_over_tls_singly_in_bulk_and_pipelined() {
+    let certs = Certs::generate();
+    let node = with_tls(&certs).start();
+    let cli = |args| run(&mut over_tls("redis-cli", &node, &certs, args));
+    assert_eq!(cli("NEXTID"), "1\n");
+    assert!(cli("MNEXTID 100000").lines().map(|id| id.parse::<i64>().unwrap()).eq(2..=100_001));
+    run(&mut over_tls("redis-benchmark", &node, &certs, "-q -c 4 -n 6400 -P 16 INCR a"));
+    assert_eq!(cli("GET a"), "6400\n");
+}
+
+#[test]
+fn plain_text_and_a_client_that_distrusts_the_certificate_get_no_id() {
+    let certs = Certs::generate();
+    let node = with_tls(&certs).start();
+    let mut plain = Client::connect(node.addr());
+    plain.write(format!("AUTH {PASSWORD}\r\nNEXTID\r\n").as_bytes());
+    assert!(!plain.read_until_closed().contains("+OK"));
+    assert!(!over_tls("redis-cli", &node, &Certs::generate(), "NEXTID").output().unwrap().status.success());
+    assert_eq!(run(&mut over_tls("redis-cli", &node, &certs, "NEXTID")), "1\n");
+}
+
+#[test]
+fn a_handshake_that_never_finishes_is_dropped() {
+    let certs = Certs::generate();
+    let node = with_tls(&certs).without("LEAFD_PASSWORD").flag("--auth-timeout", "300ms").start();
+    let mut stalled = Client::connect(node.addr());
+    stalled.write(b"\x16\x03\x01");
+    stalled.read_until_closed();
+}
+
+#[test]
+fn a_missing_or_mismatched_file_stops_the_start() {
+    let (certs, other) = (Certs::generate(), Certs::generate());
+    let cases = [
+        (with_tls(&certs).without("--tls-key"), "key"),
+        (with_tls(&certs).without("--tls-cert"), "cert"),
+        (with_tls(&certs).flag("--tls-cert", certs.cert.with_file_name("absent.pem")), "absent.pem"),
+        (with_tls(&certs).flag("--tls-key", &certs.ca), "private key"),
+        (with_tls(&certs).flag("--tls-key", &other.key), "key"),
+    ];
+    for (builder, cause) in cases {
+        let refusal = builder.start_fails();
+        assert!(refusal.to_lowercase().contains(cause), "{cause}: {refusal}");
+    }
+}
+
+#[test]
+fn peers_watch_each_other_over_tls() {
+    let (certs, store) = (Certs::generate(), Database::start(Engine::Sqlite));
+    let builder = with_tls(&certs).store(&store);
+    let (mut first, second) = (builder.start(), builder.start());
+    let names = |master: &Node| {
+        let named = run(&mut over_tls("redis-cli", &second, &certs, "SENTINEL GET-MASTER-ADDR-BY-NAME leafd"));
+        named == format!("127.0.0.1\n{}\n", master.port())
+    };
+    eventually("the first node to be master", || names(&first));
+    first.freeze();
+    eventually("the second node to be master", || names(&second));
+    first.thaw();
+}

@@ -1,0 +1,18 @@
+//! Several real nodes on one database and a real etcd.
+
+#[allow(dead_code, unused_macros, reason = "this suite needs only some of the server suite's helpers")]
+#[path = "../server/common.rs"]
+mod common;
+
+mod access;
+mod clocks;
+mod cluster;
+mod identity;
+mod layout;
+mod leaps;
+mod outages;
+mod pairing;
+mod script;
+mod tags;
+mod witness;
+mod workers;

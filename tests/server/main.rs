@@ -1,0 +1,26 @@
+//! The real binary over RESP, on real databases, without etcd.
+
+#[macro_use]
+mod common;
+
+mod accounts;
+mod buffer;
+mod clocks;
+mod crashes;
+mod formats;
+mod import;
+mod kinds;
+mod leaf;
+mod lifecycle;
+mod outages;
+mod protocol;
+mod rewinds;
+mod scrambled;
+mod segments;
+mod settings;
+mod snowflake;
+mod strict;
+mod strided;
+mod tags;
+mod uuids;
+mod workers;

@@ -1,0 +1,198 @@
+//! One connection to a node. It calls the service as `resp` does, and shows the ledgers whatever it is sent.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use leafd::ids::buffer::Want;
+use leafd::ids::kind::Kind;
+use leafd::ids::name::TagName;
+use leafd::ids::refusal::{Code, Refusal};
+use leafd::ids::reservation::{Changes, NewTag};
+use leafd::service::{Arrival, IfMissing, Tag};
+use tokio::time::{sleep, timeout};
+
+use crate::cluster::Node;
+use crate::ledger::{Before, Segments, Snowflakes};
+use crate::parts::Site;
+use crate::parts::machine::Way;
+use crate::run::FAULTY_TIME;
+
+/// Each is named for its kind.
+pub const TAGS: [&str; 4] = ["plain", "strict", "scrambled", "strided"];
+/// P5.
+const LONGEST_WAIT: Duration = Duration::from_secs(2);
+
+pub fn tag(name: &str) -> TagName {
+    TagName::parse(name.as_bytes()).unwrap()
+}
+
+pub struct Client {
+    site: Arc<Site>,
+    node: Node,
+    /// A connection keeps the last tag that it used, even after the tag has left the table.
+    kept: Option<Arc<Tag>>,
+}
+
+impl Client {
+    pub fn new(site: Arc<Site>, node: Node) -> Self {
+        Self { site, node, kept: None }
+    }
+
+    pub async fn keep_asking(mut self) {
+        let world = self.site.world.clone();
+        while world.now() < FAULTY_TIME {
+            let hangs_up_after = if world.one_in(12) { world.millis(0..=10) } else { Duration::from_secs(3600) };
+            let _ = timeout(hangs_up_after, self.ask()).await;
+            sleep(world.millis(1..=*world.pick(&[3, 300, 800]))).await;
+        }
+    }
+
+    async fn ask(&mut self) {
+        let world = self.site.world.clone();
+        let (name, count) = (tag(world.pick::<&str>(&TAGS)), world.roll(1..=*world.pick(&[2, 8, 40])));
+        let want = *world.pick(&[Want::UpTo(count), Want::Exactly(count), Want::Consecutive(8 * count)]);
+        let outcome = match world.roll(0..=39) {
+            0..=14 => self.snowflakes(*world.pick(&[Want::UpTo(count), Want::Exactly(count)])).await,
+            15..=33 => self.segments(&name, want, 1).await,
+            34..=37 => self.segments(&name, want, world.roll(2..=3)).await,
+            38 => self.raise(&name).await,
+            _ => self.alter(&name, world.one_in(3)).await,
+        };
+        if let Err(refusal) = outcome {
+            world.note(format_args!("{} refuses: {refusal}", self.node.process.name));
+            // An admin may be wrong about the clock, and P1 must hold even then.
+            if refusal.code != Code::Clock || world.one_in(10) {
+                let _ = self.remedy(&name, &refusal).await;
+            }
+        }
+    }
+
+    /// Does what the refusal tells an admin to do.
+    pub async fn remedy(&self, name: &TagName, refusal: &Refusal) -> Result<(), Refusal> {
+        match refusal.code {
+            Code::NoTag => self.create(name).await,
+            // The switch outlives a deleted row.
+            Code::Disabled => match self.alter(name, false).await {
+                Err(refusal) if refusal.code == Code::NoTag => self.create(name).await,
+                outcome => outcome,
+            },
+            Code::Clock => {
+                self.node.process.state.lock().renewed = true;
+                self.site.world.note(format_args!("{} is told WORKER RENEW", self.node.process.name));
+                self.node.service.renew_worker().await
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// A pipeline of so many `commands`.
+    pub async fn segments(&mut self, name: &TagName, want: Want, commands: u64) -> Result<(), Refusal> {
+        let (arrival, before) =
+            (self.node.service.arrival(), self.site.segments.lock().before(&self.node.process, name));
+        let if_missing = if name.as_str() == "plain" { IfMissing::Make } else { IfMissing::Refuse };
+        if commands > 1 {
+            self.node.service.expect(name.as_bytes(), commands * want.count(), if_missing);
+        }
+        for _ in 0..commands {
+            self.take(name, want, if_missing, arrival, before).await?;
+        }
+        Ok(())
+    }
+
+    async fn take(
+        &mut self,
+        name: &TagName,
+        want: Want,
+        if_missing: IfMissing,
+        arrival: Arrival,
+        before: Before,
+    ) -> Result<(), Refusal> {
+        let Node { process, service } = &self.node;
+        let kept = self.kept.take().filter(|tag| tag.name == *name);
+        let taken = kept.as_ref().map_or(Ok(None), |tag| service.try_take(tag, want, arrival))?;
+        let (tag, spans) = match kept.zip(taken) {
+            Some(taken) => taken,
+            None => {
+                let buffered = service.loaded(name.as_bytes()).and_then(|tag| tag.status()).map_or(0, |it| it.buffered);
+                let take = service.take(name, want, if_missing, arrival);
+                if buffered >= want.count() && !matches!(want, Want::Consecutive(_)) {
+                    take.now_or_never().expect("P4: nothing waits while the buffer lasts")?
+                } else {
+                    self.bounded(take).await?
+                }
+            }
+        };
+        check_count(want, spans.iter().map(|span| span.end - span.start).sum(), spans.len());
+        for span in spans {
+            self.site.segments.lock().sent(process, name, &tag.numbering().kind, span, before);
+        }
+        self.kept = Some(tag);
+        Ok(())
+    }
+
+    pub async fn snowflakes(&self, want: Want) -> Result<(), Refusal> {
+        let Node { process, service } = &self.node;
+        let (began, before, info) = (process.world.now(), Snowflakes::before(process), service.worker_info());
+        let ids = self.bounded(service.snowflakes(want, service.arrival())).await.inspect_err(|refusal| {
+            let granted = info.window.zip(info.id_time).is_some_and(|(window, now)| {
+                window.from.max(info.used) < now + LONGEST_WAIT && now + 2 * LONGEST_WAIT < window.until
+            });
+            let kept = service.worker_info().window.map(|it| (it.worker, it.from))
+                == info.window.map(|it| (it.worker, it.from));
+            let idle = info.issued == service.worker_info().issued && info.id_time > Some(info.used);
+            if granted && kept && idle && !process.troubled_since(&[Way::Disk], began) {
+                process.world.broke(format!("P4: {} had a grant, but answered {refusal}", process.name));
+            }
+        })?;
+        check_count(want, ids.count(), 1);
+        for run in ids.runs() {
+            self.site.snowflakes.lock().sent(process, &service.options, service.worker_info().node, run, before);
+        }
+        Ok(())
+    }
+
+    async fn bounded<T>(&self, request: impl Future<Output = T>) -> T {
+        let (process, began) = (&self.node.process, self.site.world.now());
+        let answer = request.await;
+        let waited = process.world.now().saturating_sub(began.max(process.state.lock().paused_until));
+        if waited > LONGEST_WAIT {
+            process.world.broke(format!("P5: {} kept a request waiting for {waited:?}", process.name));
+        }
+        answer
+    }
+
+    async fn create(&self, name: &TagName) -> Result<(), Refusal> {
+        let service = &self.node.service;
+        let kind = match name.as_str() {
+            "strict" => Kind::Strict,
+            "scrambled" => Kind::scrambled(9, service.new_key())?,
+            "strided" => Kind::strided(7, 3)?,
+            _ => Kind::Plain,
+        };
+        service.create(name, NewTag { kind, ..service.options.auto_tag.clone() }, service.arrival()).await
+    }
+
+    async fn raise(&self, name: &TagName) -> Result<(), Refusal> {
+        let Node { process, service } = &self.node;
+        let above = service.current(name, service.arrival()).await?.unwrap_or(0) + process.world.roll(0..=500);
+        service.raise(name, above, service.arrival()).await?;
+        process.world.note(format_args!("{} has raised {name} above {above}", process.name));
+        Segments::passed(process, name, above);
+        Ok(())
+    }
+
+    async fn alter(&self, name: &TagName, disabled: bool) -> Result<(), Refusal> {
+        let step = Some(self.site.world.roll(1..=50));
+        let changes = Changes { step, disabled: Some(disabled), ..Changes::default() };
+        self.node.service.alter(name, changes, self.node.service.arrival()).await
+    }
+}
+
+fn check_count(want: Want, count: u64, spans: usize) {
+    match want {
+        Want::UpTo(most) => assert!((1..=most).contains(&count)),
+        Want::Exactly(wanted) => assert_eq!(count, wanted),
+        Want::Consecutive(wanted) => assert_eq!((count, spans), (wanted, 1)),
+    }
+}

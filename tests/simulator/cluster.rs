@@ -1,0 +1,156 @@
+//! The shape of one run, and the starting of its nodes.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
+
+use leafd::host::Host;
+use leafd::ids::layout::{Layout, WorkerId};
+use leafd::ids::reservation::NewTag;
+use leafd::local::Local;
+use leafd::registry::Registry;
+use leafd::service::{Options, Parts, Service};
+use parking_lot::Mutex;
+use tokio::time::sleep;
+
+use crate::client::Client;
+use crate::parts::Site;
+use crate::parts::disk::{Directory, Drive};
+use crate::parts::link::Link;
+use crate::parts::machine::{Machine, Way};
+use crate::parts::process::Process;
+use crate::world::World;
+
+#[derive(Clone)]
+pub struct Node {
+    pub process: Arc<Process>,
+    pub service: Arc<Service>,
+}
+
+pub struct Cluster {
+    pub site: Arc<Site>,
+    pub options: Options,
+    /// The latest life on each machine, dead or not.
+    pub nodes: Mutex<Vec<Node>>,
+    /// Whether the first machine has `--worker-id`.
+    pub pinned: bool,
+    /// The next node to start has `--adopt`.
+    pub adopt: AtomicBool,
+    /// Whether the nodes can ask each other for the time.
+    probes: bool,
+    lives: Mutex<u32>,
+}
+
+impl Cluster {
+    pub fn start(world: Arc<World>) -> Arc<Self> {
+        let machines = *world.pick(&[1, 2, 2, 3, 3, 3, 4]);
+        // Long ticks with few IDs in each, so that requests borrow, wait and meet.
+        let (tick_ms, sequence_bits) = *world.pick(&[(1, 12), (20, 3), (100, 5), (250, 6), (1000, 7)]);
+        let least_grant = world.millis(2000..=5000);
+        let options = Options {
+            cluster: "leafd".into(),
+            address: String::new(),
+            registry: vec!["registry".into()],
+            adopt: false,
+            embedded: false,
+            transactions: *world.pick(&[2, 8]),
+            layout: Layout { tick_ms, sequence_bits, ..Layout::LEAF },
+            workers: 0..=world.roll(machines.max(2) - 2..=machines) as u32,
+            pinned: None,
+            grant: [least_grant, least_grant * *world.pick(&[1, 3])],
+            report_interval: Duration::from_secs(1),
+            lease: Duration::from_secs(2),
+            auto_tag: NewTag { step: world.roll(1..=20), ..NewTag::default() },
+            max_auto_tags: 100,
+            max_loaded_tags: *world.pick(&[1, 3, 100]),
+        };
+        let (site, pinned, probes) = (Site::new(world.clone(), !world.one_in(4)), world.one_in(8), world.one_in(2));
+        world.note(format_args!("etcd: {}, pinned: {pinned}, probes: {probes}, {options:?}", site.etcd.is_some()));
+        let cluster = Arc::new(Self {
+            site,
+            options,
+            nodes: Mutex::default(),
+            pinned,
+            adopt: false.into(),
+            probes,
+            lives: Mutex::new(0),
+        });
+        for place in 0..machines as usize {
+            let node = cluster.launch(place, Arc::default(), cluster.new_directory());
+            cluster.nodes.lock().push(node);
+        }
+        cluster
+    }
+
+    pub fn new_directory(&self) -> Arc<Directory> {
+        let directory = Directory::default();
+        directory.state.lock().home = self.site.world.roll(0..=u64::MAX).to_string();
+        directory.into()
+    }
+
+    pub fn nodes(&self) -> Vec<Node> {
+        self.nodes.lock().clone()
+    }
+
+    /// The process at `place` must be dead.
+    pub fn restart(self: &Arc<Self>, place: usize, directory: Arc<Directory>) {
+        let machine = self.nodes.lock()[place].process.machine.clone();
+        let node = self.launch(place, machine, directory);
+        self.nodes.lock()[place] = node;
+    }
+
+    fn launch(self: &Arc<Self>, place: usize, machine: Arc<Machine>, directory: Arc<Directory>) -> Node {
+        let world = &self.site.world;
+        *self.lives.lock() += 1;
+        let name = format!("{}{}", char::from(b'a' + place as u8), self.lives.lock());
+        let (home, saved) = {
+            let state = directory.state.lock();
+            (state.home.clone(), state.durable.clone())
+        };
+        world.note(format_args!("{name} starts with {:?}", saved.node));
+        let process = Process::new(name.clone(), world.clone(), machine, directory);
+        let link = |way| Arc::new(Link { site: self.site.clone(), process: process.clone(), way });
+        let parts = Parts {
+            host: process.clone(),
+            store: link(Way::Store),
+            etcd: self.site.etcd.as_ref().map(|_| link(Way::Etcd) as Arc<dyn Registry>),
+            local: Local::new(Box::new(Drive(process.clone())), saved),
+            home,
+        };
+        // `--worker-id` is the operator's word that no other node has the worker, so it lies outside their range.
+        let pinned = (self.pinned && place == 0).then_some(WorkerId(self.options.workers.end() + 1));
+        let options = Options { address: name, pinned, adopt: self.adopt.swap(false, Relaxed), ..self.options.clone() };
+        let node = Node { process, service: Service::new(options, parts) };
+
+        node.spawn(|node| async move {
+            if let Err(fault) = node.service.start().await {
+                node.process.world.broke(format!("P4: {} can't start: {fault}", node.process.name));
+            }
+        });
+        for _ in 0..2 {
+            node.spawn(|node| Client::new(self.site.clone(), node).keep_asking());
+        }
+        if self.probes {
+            node.spawn(|node| self.clone().keep_probing(node));
+        }
+        node
+    }
+
+    /// What `resp::failover` does over TCP.
+    async fn keep_probing(self: Arc<Self>, node: Node) {
+        loop {
+            sleep(Duration::from_millis(900)).await;
+            for peer in node.service.peers.list() {
+                let answers = |other: &Node| other.process.name == peer.presence.address && other.process.is_running();
+                let health = self.nodes().into_iter().find(answers).map(|other| other.service.health());
+                node.service.peers.probed(peer.presence.node, node.process.monotonic(), health);
+            }
+        }
+    }
+}
+
+impl Node {
+    pub fn spawn<F: Future<Output = ()> + Send + 'static>(&self, task: impl FnOnce(Self) -> F) {
+        self.process.spawn(Box::pin(task(self.clone())));
+    }
+}

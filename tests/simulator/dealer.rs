@@ -1,0 +1,256 @@
+//! Deals the faults.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use leafd::ids::grant::{Record, Token};
+use leafd::registry::records::{STORE_ID, WORKERS};
+use tokio::time::sleep;
+
+use crate::client::tag;
+use crate::cluster::{Cluster, Node};
+use crate::parts::disk::{self, Directory};
+use crate::parts::machine::{Way, Weather};
+use crate::parts::process::Blow;
+use crate::parts::registry::Table;
+use crate::parts::store::Contents;
+use crate::run::FAULTY_TIME;
+use crate::world::World;
+
+const YEAR_MS: u64 = 365 * 86_400_000;
+
+/// A fault, given the place of a machine that it may befall.
+type Card = fn(&mut Dealer, usize);
+
+const DECK: [Card; 14] = [
+    Dealer::crash,
+    Dealer::crash,
+    Dealer::stop,
+    Dealer::pause,
+    Dealer::spoil_network,
+    Dealer::spoil_network,
+    Dealer::spoil_disk,
+    Dealer::step_clock,
+    Dealer::drift,
+    Dealer::expire_leases,
+    Dealer::rewind_store,
+    Dealer::rewind_etcd,
+    Dealer::replace_directory,
+    Dealer::delete_row,
+];
+
+struct Snapshot {
+    state: disk::State,
+    at: Duration,
+    running: bool,
+}
+
+pub struct Dealer {
+    cluster: Arc<Cluster>,
+    world: Arc<World>,
+    stores: Vec<Contents>,
+    etcds: Vec<Table>,
+    directories: Vec<Snapshot>,
+}
+
+impl Dealer {
+    pub fn new(cluster: Arc<Cluster>) -> Self {
+        let world = cluster.site.world.clone();
+        Self { cluster, world, stores: Vec::new(), etcds: vec![Table::default()], directories: Vec::new() }
+    }
+
+    /// Each run has its own hand and pace: a few kinds of fault, dealt often, get further than all of them at once.
+    pub async fn deal(mut self) {
+        let world = self.world.clone();
+        let rarity = world.roll(1..=3);
+        let mut hand: Vec<Card> = DECK.into_iter().filter(|_| world.one_in(rarity)).collect();
+        hand.push(*world.pick(&DECK));
+        let pace = *world.pick(&[300, 1000, 2000]);
+        let twins = world.one_in(4);
+        while world.now() < FAULTY_TIME && !world.is_broken() {
+            let nodes = self.cluster.nodes();
+            let place = world.roll(0..=nodes.len() as u64 - 1) as usize;
+            world.pick(&hand)(&mut self, place);
+            sleep(world.millis(0..=pace)).await;
+            self.back_up(place);
+            for place in 0..nodes.len() {
+                let process = self.node(place).process;
+                if !process.is_alive() && !world.one_in(3) {
+                    if twins && world.one_in(2) {
+                        self.start_twin(place);
+                    }
+                    self.cluster.restart(place, process.directory.clone());
+                }
+            }
+        }
+    }
+
+    fn node(&self, place: usize) -> Node {
+        self.cluster.nodes.lock()[place].clone()
+    }
+
+    fn is_pinned(&self, place: usize) -> bool {
+        self.cluster.pinned && place == 0
+    }
+
+    fn back_up(&mut self, place: usize) {
+        let (site, process) = (&self.cluster.site, self.node(place).process);
+        if self.world.one_in(3) {
+            let database = site.database.lock();
+            // A database from before it had an id is another store, which takes --adopt.
+            if database.contents.registry.read::<Token>(STORE_ID).is_some() {
+                self.stores.push(database.contents.clone());
+            }
+            self.etcds.extend(site.etcd.as_ref().map(|etcd| etcd.lock().clone()));
+        }
+        if !self.is_pinned(place) && (!process.is_alive() || self.world.one_in(3)) {
+            let state = process.directory.state.lock().clone();
+            self.directories.push(Snapshot { state, at: self.world.now(), running: process.is_alive() });
+        }
+    }
+
+    /// Now, or at one of the process's next steps of I/O.
+    fn strike(&self, place: usize, blow: Blow) {
+        let process = self.node(place).process;
+        match self.world.roll(0..=*self.world.pick(&[0, 12, 60, 60])) {
+            0 => process.strike(blow),
+            steps => process.state.lock().fuse = Some((steps, blow)),
+        }
+    }
+
+    fn crash(&mut self, place: usize) {
+        self.strike(place, *self.world.pick(&[Blow::Kill, Blow::PowerCut]));
+    }
+
+    fn stop(&mut self, place: usize) {
+        self.node(place).spawn(|Node { process, service }| async move {
+            process.world.dealt("clean stop", format_args!("{}", process.name));
+            service.stop().await;
+            process.end(Blow::Kill);
+        });
+    }
+
+    fn length(&self) -> Duration {
+        self.world.millis(1..=*self.world.pick(&[500, 4000, 14_000]))
+    }
+
+    fn pause(&mut self, place: usize) {
+        let length = self.length();
+        self.strike(place, *self.world.pick(&[Blow::Pause(length), Blow::Pause(length), Blow::Suspend(length)]));
+    }
+
+    fn spoil_network(&mut self, place: usize) {
+        let ways: &[Way] = self.world.pick::<&[Way]>(&[&[Way::Store], &[Way::Etcd], &[Way::Store, Way::Etcd]]);
+        let places = if self.world.one_in(4) { 0..self.cluster.nodes.lock().len() } else { place..place + 1 };
+        let (weather, length) = (*self.world.pick(&[Weather::Slow, Weather::Flaky, Weather::Cut]), self.length());
+        let fault = if weather == Weather::Cut { "partition" } else { "bad network" };
+        self.world.dealt(fault, format_args!("machines {places:?} to {ways:?}: {weather:?} for {length:?}"));
+        for machine in places.map(|place| self.node(place).process.machine.clone()) {
+            ways.iter().for_each(|&way| machine.set_weather(way, weather, self.world.now() + length));
+        }
+    }
+
+    fn spoil_disk(&mut self, place: usize) {
+        let weather = *self.world.pick(&[Weather::Slow, Weather::Flaky, Weather::Cut]);
+        self.node(place).process.machine.set_weather(Way::Disk, weather, self.world.now() + self.length());
+    }
+
+    fn step_clock(&mut self, place: usize) {
+        let size = self.world.roll(0..=*self.world.pick(&[0, 0, 20, 3000, 3000, 12_000, 12_000, 200_000, YEAR_MS]));
+        let off = size as i64 * self.world.pick(&[-1, 1]);
+        self.world.dealt("clock step", format_args!("machine {place} is {off} ms off"));
+        self.node(place).process.machine.set_clock(self.world.now(), off);
+    }
+
+    fn drift(&mut self, place: usize) {
+        let rate = self.world.roll(0..=*self.world.pick(&[500, 100_000])) as i64 * self.world.pick(&[-1, 1]);
+        self.world.dealt("clock drift", format_args!("machine {place}, {rate} ppm"));
+        self.node(place).process.machine.drift(self.world.now(), rate);
+    }
+
+    fn expire_leases(&mut self, _: usize) {
+        self.world.dealt("early lease expiry", format_args!("all"));
+        self.cluster.site.registry(Table::expire_leases);
+    }
+
+    fn rewind_store(&mut self, _: usize) {
+        let (site, now) = (&self.cluster.site, Some(self.world.now()));
+        if self.stores.is_empty() {
+            return;
+        }
+        self.world.dealt("store rewound", format_args!("to one of {} copies", self.stores.len()));
+        let mut database = site.database.lock();
+        database.contents = self.world.pick(&self.stores).clone();
+        database.locks.clear();
+        site.segments.lock().store_rewound = now;
+        if site.etcd.is_none() {
+            site.snowflakes.lock().registry_rewound = now;
+        }
+    }
+
+    /// The first copy is empty: a wipe.
+    fn rewind_etcd(&mut self, _: usize) {
+        let (site, now) = (&self.cluster.site, Some(self.world.now()));
+        if let Some(etcd) = site.etcd.as_ref().filter(|_| self.world.one_in(2)) {
+            self.world.dealt("etcd rewound", format_args!("to one of {} copies", self.etcds.len()));
+            *etcd.lock() = self.world.pick(&self.etcds).clone();
+            (site.segments.lock().etcd_rewound, site.snowflakes.lock().registry_rewound) = (now, now);
+        }
+    }
+
+    /// Starts the machine on a new directory, or on a copy of any node's: of its files, or of its blocks.
+    fn replace_directory(&mut self, place: usize) {
+        if self.is_pinned(place) {
+            return;
+        }
+        let mut directory = self.cluster.new_directory();
+        let mut fault = "directory lost";
+        if !self.directories.is_empty() && !self.world.one_in(3) {
+            let snapshot = self.world.pick(&self.directories);
+            let mut state = snapshot.state.clone();
+            // "A machine cloned while running is the same node twice", until the original reports again.
+            if self.world.one_in(2) && (!snapshot.running || self.has_reported_since(&state)) {
+                (fault, state.cloned) = ("directory cloned", state.cloned.or(Some(snapshot.at)));
+            } else {
+                (fault, state.home) = ("directory copied", directory.state.lock().home.clone());
+            }
+            directory = state.into_directory();
+        }
+        self.start_on(place, directory, fault);
+    }
+
+    /// Starts the next machine on a block-level clone of a dead node's disk, just as that node restarts.
+    fn start_twin(&self, place: usize) {
+        let next = (place + 1) % self.cluster.nodes.lock().len();
+        if next != place && !self.is_pinned(place) && !self.is_pinned(next) {
+            let mut state = self.node(place).process.directory.state.lock().clone();
+            state.cloned.get_or_insert(self.world.now());
+            self.start_on(next, state.into_directory(), "directory cloned");
+        }
+    }
+
+    fn start_on(&self, place: usize, directory: Arc<Directory>, fault: &'static str) {
+        self.node(place).process.strike(Blow::Kill);
+        self.world.dealt(fault, format_args!("machine {place}"));
+        self.cluster.restart(place, directory);
+    }
+
+    fn has_reported_since(&self, state: &disk::State) -> bool {
+        let Some((node, grant)) = state.node().and_then(|node| Some((node, node.grant.as_ref()?))) else {
+            return false;
+        };
+        let record = self.cluster.site.registry(|table| table.read::<Record>(&format!("{WORKERS}{}", grant.worker)));
+        record.is_some_and(|record| {
+            record.until > grant.until && record.serial != grant.serial && Some(record.serial) != node.pending
+        })
+    }
+
+    fn delete_row(&mut self, _: usize) {
+        let (name, mut database) = (tag("plain"), self.cluster.site.database.lock());
+        if database.holder(&name, self.world.now()).is_none()
+            && database.contents.tags.get_mut(&name).and_then(|rows| rows.leaf.take()).is_some()
+        {
+            self.world.dealt("row deleted", format_args!("{name}"));
+        }
+    }
+}

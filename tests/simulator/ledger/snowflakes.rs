@@ -1,0 +1,149 @@
+//! P1 to P3 for snowflake IDs.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::Duration;
+
+use leafd::ids::grant::{Record, Token};
+use leafd::ids::layout::Parts;
+use leafd::ids::time::Time;
+use leafd::service::Options;
+
+use crate::parts::machine::Way;
+use crate::parts::process::Process;
+
+/// One owner's hold on one worker, as the registry has recorded it.
+struct Tenure {
+    worker: u32,
+    owner: Token,
+    from: Time,
+    until: Time,
+    /// When its owner last wrote to the worker's record.
+    written: Duration,
+}
+
+#[derive(Default)]
+pub struct Snowflakes {
+    tenures: Vec<Tenure>,
+    /// Pairs of tenures that overlap, the earlier first, and whether a limit excuses it.
+    overlaps: BTreeMap<(usize, usize), bool>,
+    /// Who has used each tick of each worker, under which tenure, and the runs of IDs.
+    ticks: BTreeMap<(u32, Time), Vec<Use>>,
+    pub registry_rewound: Option<Duration>,
+}
+
+struct Use {
+    process: Arc<Process>,
+    /// `None` for a pinned worker.
+    tenure: Option<usize>,
+    ids: Range<u64>,
+}
+
+impl Snowflakes {
+    pub fn recorded(&mut self, process: &Process, worker: u32, record: &Record) {
+        let now = process.world.now();
+        let Some(node) = process.directory.state.lock().node().cloned() else { return };
+        if node.id != record.owner {
+            // It has raised another's record to cover its own grant.
+            let raised = self
+                .tenures
+                .iter_mut()
+                .filter(|it| (it.worker, it.owner, it.from) == (worker, record.owner, record.from));
+            raised.for_each(|tenure| tenure.until = tenure.until.max(record.until));
+            let own = |tenure: &&mut Tenure| (tenure.worker, tenure.owner) == (worker, node.id);
+            let covered = self.tenures.iter_mut().filter(own).filter(|tenure| tenure.until <= record.until);
+            return covered.for_each(|tenure| tenure.written = now);
+        }
+        process.state.lock().reported = true;
+        let Record { owner, from, until, .. } = *record;
+        let same = self.tenures.iter().position(|old| (old.worker, old.owner, old.from) == (worker, owner, from));
+        let number = same.unwrap_or_else(|| {
+            self.tenures.push(Tenure { worker, owner, from, until, written: now });
+            self.tenures.len() - 1
+        });
+        let tenure = &mut self.tenures[number];
+        // A clone from before the grant can claim it anew after a rewind, and knows nothing of how far it reached.
+        if until >= tenure.until {
+            (tenure.until, tenure.written) = (until, now);
+        }
+
+        for (index, other) in self.tenures.iter().enumerate() {
+            if index != number && other.worker == worker && other.from < until && from < other.until {
+                // The limit: "a rewound registry can be missed if a worker is claimed before its owner reports again".
+                self.overlaps.entry(pair(index, number)).or_insert(self.registry_rewound >= Some(other.written));
+            }
+        }
+    }
+
+    /// The last ID that had been answered when a request began, and how often the used mark had been reset.
+    pub fn before(process: &Process) -> (u64, u32) {
+        let directory = process.directory.state.lock();
+        (directory.snowflake.0, directory.resets)
+    }
+
+    /// `ids` are of one tick.
+    pub fn sent(
+        &mut self,
+        process: &Arc<Process>,
+        options: &Options,
+        node: Token,
+        ids: Range<u64>,
+        before: (u64, u32),
+    ) {
+        let (world, name) = (&process.world, &process.name);
+        let Parts { time, worker, .. } = options.layout.parts(ids.start).expect("an ID fits its layout");
+        let what = format_args!("{name} sent worker {worker}'s {ids:?} of {}", time.0);
+        world.note(what);
+        world.checked("snowflake", ids.end - ids.start);
+
+        let tenure = self.tenures.iter().position(|tenure| {
+            (tenure.worker, tenure.owner) == (worker.0, node) && tenure.from < time && time <= tenure.until
+        });
+        if tenure.is_none() && options.pinned != Some(worker) {
+            return world.broke(format!("P2: {what}, outside any grant"));
+        }
+        let unreported = !process.state.lock().reported;
+        let cut_off = unreported && process.troubled_since(&[Way::Store, Way::Etcd, Way::Disk], Duration::ZERO);
+        {
+            let mut directory = process.directory.state.lock();
+            if ids.start <= before.0 && before.1 == directory.resets {
+                world.broke(format!("P3: {what} after {}", before.0));
+            }
+            directory.snowflake = directory.snowflake.max((ids.end - 1, time));
+            directory.served_cut_off = directory.served_cut_off.max(cut_off.then(|| world.now()));
+            directory.check_marks(process);
+        }
+
+        // Two processes in one tick of one worker miss each other only by the luck of their random starts.
+        let new = Use { process: process.clone(), tenure, ids: ids.clone() };
+        for old in self.ticks.get(&(worker.0, time)).into_iter().flatten() {
+            if !Arc::ptr_eq(&old.process, process) || old.ids.start < ids.end && ids.start < old.ids.end {
+                match self.limit(old, &new) {
+                    Some(limit) => world.excuse(limit),
+                    None => world.broke(format!("P1: {what}, and {} sent {:?}", old.process.name, old.ids)),
+                }
+            }
+        }
+        self.ticks.entry((worker.0, time)).or_default().push(new);
+    }
+
+    fn limit(&self, old: &Use, new: &Use) -> Option<&'static str> {
+        let (one, other) = old.tenure.zip(new.tenure)?;
+        if one != other {
+            return self.overlaps.get(&pair(one, other))?.then_some("registry rewound unseen");
+        }
+        if Arc::ptr_eq(&old.process.directory, &new.process.directory) {
+            return None;
+        }
+        // The limits: "a block-level clone started while cut off", and "every copy is rolled back together".
+        let twins = [old, new].map(|twin| twin.process.directory.state.lock().clone());
+        let cloned = twins.iter().filter_map(|twin| twin.cloned).min();
+        let unseen = twins.iter().map(|twin| twin.served_cut_off).chain([self.registry_rewound]).max()?;
+        (cloned.is_some() && unseen >= cloned).then_some("clone unseen")
+    }
+}
+
+fn pair(one: usize, other: usize) -> (usize, usize) {
+    (one.min(other), one.max(other))
+}

@@ -1,0 +1,119 @@
+//! Runs the production service on virtual time, against simulated stores, registries, disks and clocks, with every
+//! choice drawn from one seed. `scripts/simulate` runs more seeds, replays one, or takes safeguards away.
+
+mod client;
+mod clones;
+mod cluster;
+mod contract;
+mod dealer;
+mod healing;
+mod ledger;
+mod parts;
+mod run;
+mod world;
+
+use std::sync::mpsc;
+use std::time::Instant;
+
+use run::run;
+use world::Outcome;
+
+const SEEDS: u64 = 600;
+const FAULTS: [&str; 24] = [
+    "bad network",
+    "call arrives late",
+    "call delayed",
+    "call lost",
+    "call sent twice",
+    "call unanswered",
+    "clean stop",
+    "clock drift",
+    "clock step",
+    "commit with unknown outcome",
+    "crash",
+    "directory cloned",
+    "directory copied",
+    "directory lost",
+    "early lease expiry",
+    "etcd rewound",
+    "partition",
+    "pause",
+    "power cut",
+    "row deleted",
+    "store rewound",
+    "unsynced write lost",
+    "write delayed",
+    "write fails",
+];
+
+fn setting(name: &str) -> Option<u64> {
+    std::env::var(name).ok().map(|text| text.parse().unwrap_or_else(|_| panic!("{name} must be a whole number")))
+}
+
+#[test]
+fn the_promises_hold() {
+    if let Some(seed) = setting("LEAFD_SIM_REPLAY") {
+        tracing_subscriber::fmt().without_time().with_target(false).with_test_writer().init();
+        let broken = run(seed, Some(Box::new(|line| println!("{line}")))).broken;
+        return assert_eq!(broken, None);
+    }
+    let (first, count) = (setting("LEAFD_SIM_FIRST").unwrap_or(0), setting("LEAFD_SIM_SEEDS").unwrap_or(SEEDS));
+    let (began, mut total, mut failures) = (Instant::now(), Outcome::default(), 0);
+    for seed in first..first + count {
+        let outcome = run(seed, None);
+        if let Some(promise) = &outcome.broken {
+            println!("seed {seed} fails: {promise}");
+            failures += 1;
+            assert!(
+                failures < setting("LEAFD_SIM_FAILURES").unwrap_or(1),
+                "replay it: scripts/simulate --replay {seed}"
+            );
+        }
+        total.add(outcome);
+        if (seed + 1 - first) % 10_000 == 0 {
+            println!("{} seeds in {:.0?}", seed + 1 - first, began.elapsed());
+        }
+    }
+    println!("{count} seeds from {first} in {:.1?}, {} steps, {failures} failed", began.elapsed(), total.steps);
+    for (title, counts) in
+        [("IDs checked", &total.ids), ("faults dealt", &total.faults), ("excuses, one a seed at most", &total.excused)]
+    {
+        println!("{:>12} {title}", counts.values().sum::<u64>());
+        counts.iter().for_each(|(name, count)| println!("{count:>16} {name}"));
+    }
+    assert_eq!(failures, 0);
+    if count >= SEEDS {
+        assert_eq!(Vec::from_iter(total.faults.into_keys()), FAULTS);
+        assert_eq!(Vec::from_iter(total.ids.into_keys()), ["plain", "scrambled", "snowflake", "strict", "strided"]);
+    }
+}
+
+#[test]
+fn a_seed_replays_exactly() {
+    let story = |seed| {
+        let (sender, lines) = mpsc::channel();
+        let outcome = run(seed, Some(Box::new(move |line| sender.send(line).unwrap())));
+        (outcome, Vec::from_iter(lines.try_iter()))
+    };
+    for seed in 0..20 {
+        let first = story(seed);
+        assert!(first == std::thread::spawn(move || story(seed)).join().unwrap(), "seed {seed}");
+        assert_eq!(first.0, run(seed, None), "telling the story changes it");
+        assert!(first.1 != story(seed + 1).1);
+    }
+}
+
+/// Running them takes a build each, so it is left to `scripts/simulate --sabotage`.
+/// Each of these once broke a promise: through a stale serial that a clone shared, or a witness left bypassed at start.
+#[test]
+fn seeds_that_found_rare_faults_pass() {
+    for seed in [17_808, 18_390, 71_823, 72_987, 88_859] {
+        assert_eq!(run(seed, None).broken, None, "seed {seed}");
+    }
+}
+
+#[test]
+fn the_sabotage_patches_still_apply() {
+    let patches = std::fs::read_dir("tests/simulator/sabotage").unwrap().map(|entry| entry.unwrap().path());
+    leafd_support::run(std::process::Command::new("git").args(["apply", "--check"]).args(patches));
+}

@@ -1,0 +1,117 @@
+//! The simulated data directory. It also remembers the last IDs sent from it, which its marks must stay above.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use async_trait::async_trait;
+use leafd::ids::name::TagName;
+use leafd::ids::time::Time;
+use leafd::local::{Disk, Node, Saved};
+use parking_lot::Mutex;
+
+use super::link::wait;
+use super::machine::{Way, Weather};
+use super::process::Process;
+
+#[derive(Default)]
+pub struct Directory {
+    pub state: Mutex<State>,
+}
+
+#[derive(Clone, Default)]
+pub struct State {
+    pub home: String,
+    pub durable: Saved,
+    unsynced: Option<Saved>,
+    pub user: Weak<Process>,
+    /// The highest value sent for each tag.
+    pub sent: BTreeMap<TagName, u64>,
+    /// The highest snowflake ID sent since the used mark was last reset, and its time.
+    pub snowflake: (u64, Time),
+    pub resets: u32,
+    /// For a block-level copy, when it was taken.
+    pub cloned: Option<Duration>,
+    /// When it last served snowflake IDs on a saved grant, having failed to report.
+    pub served_cut_off: Option<Duration>,
+}
+
+impl State {
+    pub fn node(&self) -> Option<&Node> {
+        self.durable.node.as_ref()
+    }
+
+    pub fn into_directory(self) -> Arc<Directory> {
+        Arc::new(Directory { state: Mutex::new(Self { unsynced: None, ..self }) })
+    }
+
+    /// P2: no mark falls below an ID that was sent.
+    pub fn check_marks(&self, process: &Process) {
+        for (name, &sent) in &self.sent {
+            let mark = self.durable.marks.get(name).map_or(0, |mark| mark.high);
+            if mark <= sent {
+                process.world.broke(format!("P2: {} sent {name} {sent}, but its mark is {mark}", process.name));
+            }
+        }
+        let (sent, mark) = (self.snowflake.1, self.node().map(|node| node.used).unwrap_or_default());
+        if mark < sent {
+            process.world.broke(format!("P2: {} sent an ID of {sent}, but its used mark is {mark}", process.name));
+        }
+    }
+}
+
+impl Directory {
+    /// The unsynced write, if there is one, reaches the disk or is lost.
+    pub fn settle(&self, process: &Process, kept: bool) {
+        let state = &mut *self.state.lock();
+        let Some(changes) = state.unsynced.take() else { return };
+        if !kept {
+            return process.world.dealt("unsynced write lost", format_args!("{}", process.name));
+        }
+        if let (Some(old), Some(new)) = (state.node(), &changes.node)
+            && old.id != new.id
+            && may_reset(process, old.used)
+        {
+            process.world.excuse("used mark reset");
+            (state.snowflake, state.resets) = (Default::default(), state.resets + 1);
+        }
+        state.durable.apply(changes);
+        state.check_marks(process);
+    }
+}
+
+/// A mark may be given up if it is over a minute ahead or, on an admin's word, too far ahead to be waited out.
+fn may_reset(process: &Process, mark: Time) -> bool {
+    let state = process.state.lock();
+    mark.since(state.lowest_wall.into()) > Duration::from_secs(if state.renewed { 10 } else { 60 })
+}
+
+pub struct Drive(pub Arc<Process>);
+
+#[async_trait]
+impl Disk for Drive {
+    async fn write(&self, changes: Saved) -> io::Result<()> {
+        let (process, world) = (&*self.0, &self.0.world);
+        process.step().await;
+        if process.directory.state.lock().unsynced.is_some() {
+            process.directory.settle(process, world.one_in(2));
+        }
+        let weather = process.machine.weather(Way::Disk, world.now());
+        let fails = weather == Weather::Cut || weather == Weather::Flaky && world.one_in(3);
+        let length = if weather == Weather::Slow { world.millis(0..=2500) } else { world.millis(0..=1) * 3 };
+        if fails || weather == Weather::Slow {
+            process.trouble(Way::Disk, length);
+            world.dealt(if fails { "write fails" } else { "write delayed" }, format_args!("{}", process.name));
+        }
+        process.directory.state.lock().unsynced = Some(changes);
+        process.step().await;
+        wait(length).await;
+        if fails {
+            return Err(io::Error::other("the disk has failed"));
+        }
+        process.directory.settle(process, true);
+        process.step().await;
+        Ok(())
+    }
+}

@@ -1,0 +1,115 @@
+//! A process's connection to the store or to etcd, and everything that can befall one call on it.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use leafd::fault::Fault;
+use tokio::time::sleep;
+
+use super::Site;
+use super::machine::{Way, Weather};
+use super::process::Process;
+
+/// The real clients' time limit for a call.
+const LIMIT: Duration = Duration::from_secs(3);
+
+#[derive(Clone)]
+pub struct Link {
+    pub site: Arc<Site>,
+    pub process: Arc<Process>,
+    pub way: Way,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Fate {
+    Prompt,
+    Delayed,
+    Lost,
+    Unanswered,
+    /// It takes effect after its caller has given up, or died.
+    Late,
+    /// The etcd client tries another member when the first doesn't answer.
+    Twice,
+}
+
+impl Link {
+    /// `effect` runs at the server: once, twice, later or never.
+    pub async fn call<T: Send>(
+        &self,
+        what: &'static str,
+        effect: impl Fn(&Self) -> T + Send + 'static,
+    ) -> Result<T, Fault> {
+        let (process, world) = (&self.process, &self.site.world);
+        process.step().await;
+        let fate = self.fate();
+        let [there, back] = match fate {
+            Fate::Prompt => [(); 2].map(|()| Duration::from_millis(*world.pick(&[0, 0, 0, 0, 1, 5]))),
+            _ => [(); 2].map(|()| world.millis(0..=*world.pick(&[2, 300, LIMIT.as_millis() as u64 / 2]))),
+        };
+        if let Some(fault) = fate.fault(what) {
+            process.trouble(self.way, there + back);
+            world.dealt(fault, format_args!("{} {what} on {:?}, {there:?} and {back:?}", process.name, self.way));
+        }
+        let answer = if fate == Fate::Late {
+            let (link, delay) = (self.clone(), world.millis(1..=6000));
+            tokio::spawn(async move {
+                sleep(delay).await;
+                effect(&link);
+            });
+            None
+        } else {
+            wait(there).await;
+            if fate == Fate::Twice {
+                effect(self);
+            }
+            (fate != Fate::Lost).then(|| effect(self))
+        };
+        process.step().await;
+        wait(back).await;
+        if fate != Fate::Prompt {
+            process.trouble(self.way, Duration::ZERO);
+        }
+        answer.filter(|_| fate != Fate::Unanswered).ok_or_else(|| Fault::Unavailable("no answer".into()))
+    }
+
+    pub fn weather(&self) -> Weather {
+        self.process.machine.weather(self.way, self.site.world.now())
+    }
+
+    fn fate(&self) -> Fate {
+        let world = &self.site.world;
+        match self.weather() {
+            Weather::Fine => Fate::Prompt,
+            Weather::Slow => Fate::Delayed,
+            Weather::Cut => Fate::Lost,
+            Weather::Flaky => match world.roll(0..=14) {
+                0 => Fate::Delayed,
+                1 => Fate::Lost,
+                2 | 3 => Fate::Unanswered,
+                4 => Fate::Late,
+                5 if self.way == Way::Etcd => Fate::Twice,
+                _ => Fate::Prompt,
+            },
+        }
+    }
+}
+
+impl Fate {
+    fn fault(self, what: &str) -> Option<&'static str> {
+        Some(match self {
+            Self::Prompt => return None,
+            Self::Unanswered | Self::Late if what == "commit" => "commit with unknown outcome",
+            Self::Delayed => "call delayed",
+            Self::Lost => "call lost",
+            Self::Unanswered => "call unanswered",
+            Self::Late => "call arrives late",
+            Self::Twice => "call sent twice",
+        })
+    }
+}
+
+pub async fn wait(length: Duration) {
+    if !length.is_zero() {
+        sleep(length).await;
+    }
+}

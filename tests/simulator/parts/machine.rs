@@ -1,0 +1,76 @@
+//! What outlives a process: the wall clock, and the state of the ways to the store, etcd and the disk.
+
+use std::time::Duration;
+
+use parking_lot::Mutex;
+
+/// True time when a run begins, since 1970.
+pub const BEGINNING: Duration = Duration::from_secs(1_800_000_000);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Way {
+    Store,
+    Etcd,
+    Disk,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Weather {
+    #[default]
+    Fine,
+    Slow,
+    /// Some calls are lost, unanswered, late or sent twice.
+    Flaky,
+    Cut,
+}
+
+/// How far the wall clock is from true time.
+#[derive(Clone, Copy, Default)]
+struct Error {
+    micros: i64,
+    at: Duration,
+    parts_per_million: i64,
+}
+
+impl Error {
+    fn micros(&self, now: Duration) -> i64 {
+        self.micros + (now - self.at).as_millis() as i64 * self.parts_per_million / 1000
+    }
+}
+
+#[derive(Default)]
+pub struct Machine {
+    error: Mutex<Error>,
+    /// For each [`Way`], and until when.
+    weather: Mutex<[(Weather, Duration); 3]>,
+}
+
+impl Machine {
+    pub fn wall(&self, now: Duration) -> Duration {
+        let micros = (BEGINNING + now).as_micros() as u64;
+        Duration::from_micros(micros.saturating_add_signed(self.error.lock().micros(now)))
+    }
+
+    pub fn set_clock(&self, now: Duration, millis_off: i64) {
+        *self.error.lock() = Error { micros: 1000 * millis_off, at: now, parts_per_million: 0 };
+    }
+
+    pub fn drift(&self, now: Duration, parts_per_million: i64) {
+        let mut error = self.error.lock();
+        *error = Error { micros: error.micros(now), at: now, parts_per_million };
+    }
+
+    pub fn weather(&self, way: Way, now: Duration) -> Weather {
+        let (weather, until) = self.weather.lock()[way as usize];
+        if now < until { weather } else { Weather::Fine }
+    }
+
+    pub fn set_weather(&self, way: Way, weather: Weather, until: Duration) {
+        self.weather.lock()[way as usize] = (weather, until);
+    }
+
+    pub fn heal(&self, now: Duration) {
+        self.set_clock(now, 0);
+        *self.weather.lock() = Default::default();
+    }
+}

@@ -1,0 +1,88 @@
+//! The simulated registry: etcd, or the table in the store.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use leafd::fault::Fault;
+use leafd::registry::records::WORKERS;
+use leafd::registry::{Registry, Swap};
+use serde::de::DeserializeOwned;
+
+use super::link::Link;
+use super::machine::Way;
+
+/// Each value, and when its lease ends.
+#[derive(Clone, Default)]
+pub struct Table(BTreeMap<String, (String, Duration)>);
+
+impl Table {
+    /// For a key that has no lease.
+    pub fn read<T: DeserializeOwned>(&self, key: &str) -> Option<T> {
+        self.0.get(key).map(|(text, _)| serde_json::from_str(text).unwrap())
+    }
+
+    pub fn expire_leases(&mut self) {
+        self.0.retain(|_, (_, ends)| *ends == Duration::MAX);
+    }
+
+    fn get(&self, key: &str, now: Duration) -> Option<String> {
+        self.0.get(key).filter(|(_, ends)| now < *ends).map(|(text, _)| text.clone())
+    }
+}
+
+impl Link {
+    fn table<T>(&self, with: impl FnOnce(&mut Table, Duration) -> T) -> T {
+        let now = self.site.world.now();
+        match self.way {
+            Way::Etcd => self.site.registry(|table| with(table, now)),
+            _ => with(&mut self.site.database.lock().contents.registry, now),
+        }
+    }
+}
+
+#[async_trait]
+impl Registry for Link {
+    async fn get(&self, key: &str) -> Result<Option<String>, Fault> {
+        let key = key.to_owned();
+        self.call("get", move |link| link.table(|table, now| table.get(&key, now))).await
+    }
+
+    async fn list(&self, prefix: &str) -> Result<Vec<(String, String)>, Fault> {
+        let prefix = prefix.to_owned();
+        let list = move |table: &mut Table, now| {
+            let live = table.0.iter().filter(|(key, (_, ends))| key.starts_with(&prefix) && now < *ends);
+            live.map(|(key, (text, _))| (key.clone(), text.clone())).collect()
+        };
+        self.call("list", move |link| link.table(&list)).await
+    }
+
+    async fn swap(&self, key: &str, old: Option<&str>, new: &str) -> Result<Swap, Fault> {
+        let (key, old, new) = (key.to_owned(), old.map(String::from), new.to_owned());
+        self.call("swap", move |link| {
+            let current = link.table(|table, now| table.get(&key, now));
+            if current != old {
+                return Swap::Lost(current);
+            }
+            link.site.world.note(format_args!("{} sets {key} in {:?} to {new}", link.process.name, link.way));
+            link.table(|table, _| table.0.insert(key.clone(), (new.clone(), Duration::MAX)));
+            if let Some(worker) = key.strip_prefix(WORKERS) {
+                let (worker, record) = (worker.parse().unwrap(), serde_json::from_str(&new).unwrap());
+                link.site.snowflakes.lock().recorded(&link.process, worker, &record);
+            }
+            Swap::Done
+        })
+        .await
+    }
+
+    async fn announce(&self, key: &str, value: &str, lease: Duration) -> Result<(), Fault> {
+        let (key, value) = (key.to_owned(), value.to_owned());
+        let put = move |table: &mut Table, now| drop(table.0.insert(key.clone(), (value.clone(), now + lease)));
+        self.call("announce", move |link| link.table(&put)).await
+    }
+
+    async fn withdraw(&self, key: &str) -> Result<(), Fault> {
+        let key = key.to_owned();
+        self.call("withdraw", move |link| link.table(|table, _| drop(table.0.remove(&key)))).await
+    }
+}
