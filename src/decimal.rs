@@ -4,8 +4,8 @@ use std::ops::Range;
 
 use bytes::BytesMut;
 
-use crate::ids::buffer::Spans;
 use crate::ids::kind::{Kind, Numbering};
+use crate::ids::spans::Spans;
 
 /// JavaScript clients misread RESP integers near and above 2^53.
 const EXACT_IN_JAVASCRIPT: u64 = 9_000_000_000_000_000;
@@ -24,41 +24,45 @@ pub enum Form {
     Line,
 }
 
-/// An ID's text at the start of a slot, its length, and where its digits end.
-fn render(id: u64, form: Form) -> ([u8; SLOT], usize, usize) {
+/// Writes an ID's text at the start of a slot. Returns its length, and where its digits end.
+#[inline(always)]
+fn render(slot: &mut [u8], id: u64, form: Form) -> (usize, usize) {
     let mut digits = itoa::Buffer::new();
     let digits = digits.format(id).as_bytes();
     let count = digits.len() as u8;
-    let (head, tail): (&[u8], &[u8]) = match form {
-        Form::Line => (b"", b"\n"),
-        Form::Integer => (b":", b"\r\n"),
-        Form::Exact if id < EXACT_IN_JAVASCRIPT => (b":", b"\r\n"),
-        _ if count < 10 => (&[b'$', b'0' + count, b'\r', b'\n'], b"\r\n"),
-        _ => (&[b'$', b'0' + count / 10, b'0' + count % 10, b'\r', b'\n'], b"\r\n"),
+    // Heads and tails are padded to one length, since a copy of a known length is no call.
+    let (head, start) = match form {
+        Form::Line => ([0; 5], 0),
+        Form::Integer => ([b':'; 5], 1),
+        Form::Exact if id < EXACT_IN_JAVASCRIPT => ([b':'; 5], 1),
+        _ if count < 10 => ([b'$', b'0' + count, b'\r', b'\n', 0], 4),
+        _ => ([b'$', b'0' + count / 10, b'0' + count % 10, b'\r', b'\n'], 5),
     };
-    let (mut slot, end) = ([0; SLOT], head.len() + digits.len());
-    slot[..head.len()].copy_from_slice(head);
-    slot[head.len()..end].copy_from_slice(digits);
+    let end = start + digits.len();
+    let (tail, length) = if form == Form::Line { (b"\n\0", end + 1) } else { (b"\r\n", end + 2) };
+    slot[..head.len()].copy_from_slice(&head);
+    slot[start..end].copy_from_slice(digits);
     slot[end..end + tail.len()].copy_from_slice(tail);
-    (slot, end + tail.len(), end)
+    (length, end)
 }
 
 pub fn write_id(out: &mut BytesMut, id: u64, form: Form) {
-    let (slot, length, _) = render(id, form);
-    // Copying a whole slot and cutting it back is quicker than a copy of unknown length.
-    out.extend_from_slice(&slot);
-    out.truncate(out.len() - (SLOT - length));
+    let start = out.len();
+    out.extend_from_slice(&[0; SLOT]);
+    let (length, _) = render(&mut out[start..], id, form);
+    out.truncate(start + length);
 }
 
 /// Consecutive IDs share all but their last two digits, a hundred at a time. Only those two are worked out.
 pub fn write_run(out: &mut BytesMut, mut ids: Range<u64>, form: Form) {
     while !ids.is_empty() {
-        if ids.start < 10 || ids.end - ids.start == 1 {
+        if ids.start < 10 {
             write_id(out, ids.start, form);
             ids.start += 1;
             continue;
         }
-        let (slot, length, end) = render(ids.start, form);
+        let mut slot = [0; SLOT];
+        let (length, end) = render(&mut slot, ids.start, form);
         let first = (ids.start % 100) as u8;
         let count = (ids.end - ids.start).min(u64::from(100 - first)) as usize;
         let start = out.len();
@@ -75,9 +79,11 @@ pub fn write_run(out: &mut BytesMut, mut ids: Range<u64>, form: Form) {
 }
 
 /// Writes the IDs at `positions` of a tag. With no numbering, the positions are the IDs.
+#[inline]
 pub fn write_span(out: &mut BytesMut, numbering: Option<&Numbering>, positions: Range<u64>, form: Form) {
-    match numbering {
-        None | Some(Numbering { kind: Kind::Plain | Kind::Strict, .. }) => write_run(out, positions, form),
+    match numbering.filter(|numbering| !matches!(numbering.kind, Kind::Plain | Kind::Strict)) {
+        None if positions.end - positions.start == 1 => write_id(out, positions.start, form),
+        None => write_run(out, positions, form),
         Some(numbering) => positions.for_each(|position| write_id(out, numbering.id(position), form)),
     }
 }
@@ -86,13 +92,9 @@ pub fn write_span(out: &mut BytesMut, numbering: Option<&Numbering>, positions: 
 /// let other connections have their turn.
 pub fn write_some(out: &mut BytesMut, numbering: Option<&Numbering>, spans: &mut Spans, form: Form) {
     let mut allowance = if numbering.is_some_and(|numbering| numbering.scrambler.is_some()) { 1024 } else { 8192 };
-    while let Some(span) = spans.first_mut().filter(|_| allowance > 0) {
-        let count = allowance.min(span.end - span.start);
-        write_span(out, numbering, span.start..span.start + count, form);
-        (span.start, allowance) = (span.start + count, allowance - count);
-        if span.is_empty() {
-            spans.remove(0);
-        }
+    while let Some(span) = spans.pop(allowance) {
+        allowance -= span.end - span.start;
+        write_span(out, numbering, span, form);
     }
 }
 

@@ -144,7 +144,7 @@ impl<'a> Importer<'a> {
     }
 
     fn counter(&self, key: &[u8], value: Option<Vec<u8>>) -> Result<(TagName, Job), String> {
-        let name = TagName::parse(key).map_err(|refusal| refusal.message)?;
+        let name = TagName::parse(key).map_err(|refusal| refusal.message.clone())?;
         let value = value.ok_or("it is not a string, or has just expired")?;
         let value: i64 =
             str::from_utf8(&value).ok().and_then(|text| text.parse().ok()).ok_or("it is not an integer")?;
@@ -216,7 +216,7 @@ impl<'a> Importer<'a> {
                     self.refused += 1;
                     report(format_args!("refused {:?}: {}", name.as_str(), refusal.message));
                 }
-                Err(refusal) => return Err(Error::Store(refusal.message)),
+                Err(refusal) => return Err(Error::Store(refusal.message.clone())),
             }
         }
         if self.reported.elapsed() >= PROGRESS_INTERVAL {

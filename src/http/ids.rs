@@ -131,8 +131,9 @@ pub async fn decode(State(gateway): State<Arc<Gateway>>, uri: Uri) -> Response {
     });
     match decoded {
         Ok(parts) => Json(parts).into_response(),
-        Err(Refusal { code, message }) => {
-            (StatusCode::BAD_REQUEST, Extension(code), Json(json!({ "errorMsg": message }))).into_response()
+        Err(refusal) => {
+            let body = Json(json!({ "errorMsg": refusal.message }));
+            (StatusCode::BAD_REQUEST, Extension(refusal.code), body).into_response()
         }
     }
 }

@@ -2,12 +2,10 @@
 
 use std::ops::Range;
 
-use smallvec::{SmallVec, smallvec};
+use smallvec::SmallVec;
 
+use super::spans::{Spans, first};
 use super::step::Need;
-
-/// Rising runs of positions.
-pub type Spans = SmallVec<[Range<u64>; 2]>;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Want {
@@ -37,7 +35,7 @@ impl Want {
 #[derive(Debug, Default)]
 pub struct Buffer {
     /// The current range, then the next. Rising, apart, and none empty.
-    ranges: Spans,
+    ranges: SmallVec<[Range<u64>; 2]>,
     /// Everything below was given or dropped. P1 and P3: it only rises.
     floor: u64,
     /// The size of the newest range when it came.
@@ -90,11 +88,12 @@ impl Buffer {
     }
 
     /// All that was asked for, or `None` and no change.
+    #[inline(always)]
     pub fn take(&mut self, want: Want) -> Option<Spans> {
         let spans: Spans = match want {
-            Want::UpTo(count) => smallvec![first(self.ranges.first()?, count)],
+            Want::UpTo(count) => first(self.ranges.first()?, count).into(),
             Want::Consecutive(count) => {
-                smallvec![first(self.ranges.iter().find(|range| range.end - range.start >= count)?, count)]
+                first(self.ranges.iter().find(|range| range.end - range.start >= count)?, count).into()
             }
             Want::Exactly(count) if count > self.remaining() => return None,
             Want::Exactly(mut count) => {
@@ -106,13 +105,12 @@ impl Buffer {
                 taken.take_while(|span| !span.is_empty()).collect()
             }
         };
-        self.clip(spans.last()?.end);
+        if spans.is_empty() {
+            return None;
+        }
+        self.clip(spans.extent().end);
         Some(spans)
     }
-}
-
-fn first(range: &Range<u64>, count: u64) -> Range<u64> {
-    range.start..range.start + count.min(range.end - range.start)
 }
 
 #[cfg(test)]
@@ -166,7 +164,7 @@ mod tests {
                     3 => (Want::Exactly(n), Some(lowest).filter(|ids| ids.len() as u64 == n)),
                     _ => (Want::Consecutive(n), model.iter().map(|&id| run(id)).find(|ids| ids.len() as u64 == n)),
                 };
-                let taken = buffer.take(want).map(|spans| spans.into_iter().flatten().collect::<Vec<_>>());
+                let taken = buffer.take(want).map(|spans| spans.flatten().collect::<Vec<_>>());
                 prop_assert_eq!(&taken, &expected);
                 if let Some(ids) = taken {
                     floor = ids[ids.len() - 1] + 1;

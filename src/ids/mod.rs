@@ -15,5 +15,6 @@ pub mod rows;
 pub mod scramble;
 pub mod sequencer;
 pub mod skew;
+pub mod spans;
 pub mod step;
 pub mod time;

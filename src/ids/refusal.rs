@@ -1,5 +1,7 @@
 //! Why a request got no ID.
 
+use std::ops::Deref;
+
 /// The first word of an error reply, which clients match on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Code {
@@ -40,14 +42,26 @@ impl Code {
 
     #[cold]
     pub fn because(self, message: impl Into<String>) -> Refusal {
-        Refusal { code: self, message: message.into() }
+        Refusal(Box::new(Reason { code: self, message: message.into() }))
     }
 }
 
+/// One pointer wide, so that the results along the request path stay in registers.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("{} {message}", code.as_str())]
-pub struct Refusal {
+#[error("{} {}", .0.code.as_str(), .0.message)]
+pub struct Refusal(Box<Reason>);
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Reason {
     pub code: Code,
     /// The cause, and what to do.
     pub message: String,
+}
+
+impl Deref for Refusal {
+    type Target = Reason;
+
+    fn deref(&self) -> &Reason {
+        &self.0
+    }
 }

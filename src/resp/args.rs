@@ -9,9 +9,9 @@ use crate::ids::refusal::{Code, Refusal};
 const MAX_LABEL: usize = 512;
 
 #[derive(Clone, Copy)]
-pub struct Args<'a>(pub &'a [&'a [u8]]);
+pub struct Args<'w, 'a>(pub &'w [&'a [u8]]);
 
-impl<'a> Args<'a> {
+impl<'a> Args<'_, 'a> {
     pub fn left(&self) -> usize {
         self.0.len()
     }

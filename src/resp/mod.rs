@@ -1,6 +1,7 @@
 //! The Redis protocol. A [`connection`] moves bytes, and a [`Session`] turns requests into replies with no socket.
 
 mod args;
+mod batch;
 mod buffers;
 mod clients;
 mod commands;

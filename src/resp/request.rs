@@ -60,7 +60,13 @@ pub fn parse<T>(
     Ok(length.map(|length| command(&words, length)))
 }
 
+/// The length of a first command that is a whole array. Its words borrow only from `input`, so they can be kept.
 #[inline]
+pub(super) fn framed<'a>(input: &'a [u8], limits: &Limits, words: &mut Words<'a>) -> Option<usize> {
+    input.starts_with(b"*").then(|| array(input, limits, words).ok()?)?
+}
+
+#[inline(always)]
 fn array<'a>(input: &'a [u8], limits: &Limits, words: &mut Words<'a>) -> Result<Option<usize>, Broken> {
     let Some((count, mut at)) = length(input, 1, Broken::ArrayLength)? else { return Ok(None) };
     if count > limits.arguments {

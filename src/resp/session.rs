@@ -7,21 +7,20 @@ use std::task::{Context, Poll};
 use bytes::{Buf, BufMut, BytesMut};
 use futures_util::future::BoxFuture;
 
-use super::args::Args;
+use super::batch::{self, Ids};
 use super::buffers::trim;
 use super::clients::{Client, Signal};
-use super::commands::ids::{self, Ids};
-use super::commands::{self, Answer, Command, Handler, Subscriptions};
+use super::commands::{self, Answer, Found, Handler, Subscriptions};
 use super::reply::{Reply, write_header};
 use super::{Resp, request};
 use crate::gateway::{Ends, Limits, Role};
 use crate::ids::refusal::{Code, Refusal};
-use crate::service::{Arrival, Service, Tag};
+use crate::service::{Arrival, Service};
 
 /// With so many bytes of replies unsent, no more commands are run.
-const FULL: usize = 64 * 1024;
-/// The most commands that run before other connections get a turn, and so the longest run of equal ones.
-const TURN: usize = 1024;
+pub(super) const FULL: usize = 64 * 1024;
+/// Once so many commands have run, other connections get a turn.
+pub(super) const TURN: usize = 1024;
 
 /// Why [`Session::run`] returned.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -58,10 +57,45 @@ impl Run {
         Self { length, count: 1 }
     }
 
-    /// The run that begins `input` with a command of this length.
+    /// The run that begins `input` with a command of this length. It is no longer than a turn.
+    #[inline]
     pub fn at(input: &[u8], length: usize) -> Self {
         let (first, rest) = input.split_at(length);
-        Self { length, count: 1 + rest.chunks_exact(length).take(TURN - 1).take_while(|next| *next == first).count() }
+        if !rest.starts_with(first) {
+            return Self::one(length);
+        }
+        let repeats = (rest.len() / length).min(TURN - 1);
+        // Most often the whole pipeline is one run, which one comparison shows.
+        if rest[..repeats * length] == input[..repeats * length] {
+            return Self { length, count: 1 + repeats };
+        }
+        Self { length, count: 1 + rest.chunks_exact(length).take_while(|next| *next == first).count() }
+    }
+
+    pub fn bytes(self) -> usize {
+        self.length * self.count
+    }
+}
+
+/// What has been answered, from the start of the input.
+#[derive(Clone, Copy)]
+pub(super) struct Done {
+    pub bytes: usize,
+    pub commands: usize,
+}
+
+impl Done {
+    pub const NOTHING: Self = Self { bytes: 0, commands: 0 };
+
+    pub fn and(self, more: impl Into<Self>) -> Self {
+        let more = more.into();
+        Self { bytes: self.bytes + more.bytes, commands: self.commands + more.commands }
+    }
+}
+
+impl From<Run> for Done {
+    fn from(run: Run) -> Self {
+        Self { bytes: run.bytes(), commands: run.count }
     }
 }
 
@@ -82,8 +116,6 @@ pub struct Session {
     /// It logged in as the user `sentinel`, so ROLE says sentinel.
     pub(super) as_sentinel: bool,
     pub(super) arrival: Arrival,
-    /// The tag that it used last, which spares the table a look-up.
-    pub(super) tag: Option<Arc<Tag>>,
     /// Bytes of input whose tags the service already expects.
     pub(super) foreseen: usize,
     pub(super) work: Option<Work>,
@@ -101,7 +133,6 @@ impl Session {
             resp3: false,
             as_sentinel: false,
             arrival: service.arrival(),
-            tag: None,
             foreseen: 0,
             work: None,
             transaction: Transaction::default(),
@@ -176,44 +207,43 @@ impl Session {
         out: &mut BytesMut,
         in_exec: bool,
     ) -> Result<usize, Pause> {
-        let run = if let Some(work) = self.work.take() {
+        let done = if let Some(work) = self.work.take() {
             self.resume(work, cx, input, out)?
         } else {
             if !in_exec && self.client.take(Signal::Events) {
                 self.subscriptions.deliver(&self.client).write(out, self.resp3);
             }
             match request::parse(input, limits, |words, length| self.execute(words, input, length, out)) {
-                Ok(run) => run.ok_or(Pause::Drained)?,
+                Ok(done) => done.ok_or(Pause::Drained)?,
                 Err(broken) => {
                     self.close(Code::Err.because(format!("Protocol error: {broken}")), out);
                     return Ok(0);
                 }
             }
         };
-        input.advance(run.length * run.count);
-        self.foreseen = self.foreseen.saturating_sub(run.length * run.count);
-        Ok(run.count)
+        input.advance(done.bytes);
+        self.foreseen = self.foreseen.saturating_sub(done.bytes);
+        Ok(done.commands)
     }
 
-    fn resume(&mut self, mut work: Work, cx: &mut Context, input: &[u8], out: &mut BytesMut) -> Result<Run, Pause> {
-        let nothing = Run { length: 0, count: 0 };
+    fn resume(&mut self, mut work: Work, cx: &mut Context, input: &[u8], out: &mut BytesMut) -> Result<Done, Pause> {
         let pause = match &mut work {
             Work::Reply(reply) => match reply.as_mut().poll(cx) {
                 Poll::Ready(reply) => {
                     self.answer(reply, out);
-                    return Ok(nothing);
+                    return Ok(Done::NOTHING);
                 }
                 Poll::Pending => Pause::Waiting,
             },
             Work::Ids { ids, run } => match ids.as_mut().poll(cx) {
-                Poll::Ready(ids) => return Ok(ids::deliver(self, ids, *run, out)),
+                Poll::Ready(ids) => return Ok(batch::deliver(self, ids, *run, out)),
                 Poll::Pending => {
-                    ids::foresee(self, input, run.length * run.count);
+                    batch::foresee(self, input, run.bytes());
                     Pause::Waiting
                 }
             },
             Work::Bulk(bulk) => match bulk.write_some(out) {
-                true => return Ok(nothing),
+                true => return Ok(Done::NOTHING),
                 false => Pause::Full,
             },
         };
@@ -221,30 +251,30 @@ impl Session {
         Err(pause)
     }
 
-    /// Returns the commands that it is done with, from the start of `input`.
     #[inline]
-    fn execute(&mut self, words: &[&[u8]], input: &[u8], length: usize, out: &mut BytesMut) -> Run {
+    fn execute(&mut self, words: &[&[u8]], input: &[u8], length: usize, out: &mut BytesMut) -> Done {
+        let this = Done { bytes: length, commands: 1 };
         if words.is_empty() {
-            return Run::one(length);
+            return this;
         }
         let (command, args) = match commands::find(words).and_then(|found| self.permit(found)) {
             Ok(found) => found,
             Err(refusal) => {
                 self.transaction.failed |= self.transaction.open;
                 self.refuse(refusal, 1, out);
-                return Run::one(length);
+                return this;
             }
         };
         if self.transaction.open && !matches!(command.handler, Handler::Control(_)) {
             let run = Run::at(input, length);
-            self.transaction.commands.put_slice(&input[..length * run.count]);
+            self.transaction.commands.put_slice(&input[..run.bytes()]);
             self.transaction.count += run.count;
             (0..run.count).for_each(|_| out.extend_from_slice(b"+QUEUED\r\n"));
-            return run;
+            return run.into();
         }
         let answer = match command.handler {
             Handler::Ids(ask) => match ask(args) {
-                Ok(Some(ask)) => return ids::answer(self, ask, input, length, out),
+                Ok(Some(ask)) => return batch::answer(self, ask, input, length, out),
                 Ok(None) => commands::read_counter(self, args),
                 Err(refusal) => Err(refusal),
             },
@@ -257,11 +287,11 @@ impl Session {
             Ok(Answer::Replies(count)) => write_header(out, b'*', count as i64),
             Err(refusal) => self.refuse(refusal, 1, out),
         }
-        Run::one(length)
+        this
     }
 
-    #[inline]
-    fn permit<'a>(&self, found: (&'static Command, Args<'a>)) -> Result<(&'static Command, Args<'a>), Refusal> {
+    #[inline(always)]
+    pub(super) fn permit<'w, 'a>(&self, found: Found<'w, 'a>) -> Result<Found<'w, 'a>, Refusal> {
         let command = found.0;
         self.require(command.role, command.name)?;
         let subscribes = matches!(command.handler, Handler::Subscription(_));

@@ -7,6 +7,7 @@ mod admin;
 mod alarms;
 mod link;
 mod lookup;
+mod mirror;
 mod pairing;
 mod peers;
 mod refill;
@@ -36,6 +37,7 @@ use tokio::time::{Instant, timeout, timeout_at};
 
 pub use self::admin::TagInfo;
 pub use self::alarms::{Alarm, Alarms, Raised};
+pub use self::mirror::{Mirror, Sought};
 pub use self::peers::{Health, PeerStatus, Peers};
 pub use self::segments::{IfMissing, MAX_BULK, MAX_RANGE};
 pub use self::snowflake::{Snowflakes, WorkerInfo};
@@ -111,6 +113,7 @@ pub struct Service {
     local: Local,
     phase: Mutex<Phase>,
     tags: DashMap<TagName, Arc<Tag>, SeedableRandomState>,
+    mirrors: mirror::Mirrors,
     /// Tags whose traffic is not being measured yet.
     newly_loaded: Mutex<Vec<Arc<Tag>>>,
     /// Counts the reservations begun. See [`Arrival`].
@@ -169,6 +172,7 @@ impl Service {
             peers: Peers::new(host.clone()),
             phase: Mutex::new(Phase::Starting),
             tags: DashMap::with_hasher_and_shard_amount(hasher, 64),
+            mirrors: mirror::Mirrors::new(),
             newly_loaded: Mutex::default(),
             reservations: AtomicU64::new(0),
             transactions: Semaphore::new(options.transactions),

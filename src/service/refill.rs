@@ -140,5 +140,6 @@ impl Service {
             }
             std::ptr::eq(&**current, tag)
         });
+        self.unmirror(tag);
     }
 }

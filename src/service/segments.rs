@@ -7,10 +7,11 @@ use tokio::sync::oneshot;
 
 use super::tag::{Tag, Waiter};
 use super::{Arrival, Service};
-use crate::ids::buffer::{Spans, Want};
+use crate::ids::buffer::Want;
 use crate::ids::kind::Kind;
 use crate::ids::name::{DEFAULT_TAG, TagName};
 use crate::ids::refusal::{Code, Refusal};
+use crate::ids::spans::Spans;
 
 /// The most IDs in one reply.
 pub const MAX_BULK: u64 = 100_000;
@@ -44,6 +45,7 @@ impl Service {
     }
 
     /// The request path: one lock, and no allocation, clock or wait. `Ok(None)` means that it takes [`Self::take`].
+    #[inline(always)]
     pub fn try_take(self: &Arc<Self>, tag: &Arc<Tag>, want: Want, arrival: Arrival) -> Result<Option<Spans>, Refusal> {
         let mut state = tag.state.lock();
         let spans = tag.take(&mut state, want, arrival.reservation, &*self.host)?;

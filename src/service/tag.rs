@@ -10,12 +10,13 @@ use tokio::sync::oneshot;
 
 use super::status::TagStatus;
 use crate::host::Host;
-use crate::ids::buffer::{Buffer, Spans, Want};
+use crate::ids::buffer::{Buffer, Want};
 use crate::ids::kind::{Kind, Numbering};
 use crate::ids::name::TagName;
 use crate::ids::rate::Bucket;
 use crate::ids::refusal::{Code, Refusal};
 use crate::ids::rows::Rows;
+use crate::ids::spans::Spans;
 use crate::ids::step::{Demand, Traffic, spare};
 
 const HISTORY_LENGTH: usize = 30;
@@ -76,6 +77,7 @@ impl Tag {
     }
 
     /// `Ok(None)` if the request must wait for a refill.
+    #[inline(always)]
     pub(super) fn take(
         &self,
         state: &mut State,
@@ -90,15 +92,16 @@ impl Tag {
         if state.rate > 0 {
             want = self.admit(state, want, host)?;
         }
-        let Some(spans) = (arrival < state.reservation).then(|| state.buffer.take(want)).flatten() else {
+        let spans = if arrival < state.reservation { state.buffer.take(want) } else { None };
+        let Some(spans) = spans else {
             return self.check_left(state, want).map(|()| None);
         };
-        let count = spans.iter().map(|span| span.end - span.start).sum();
+        let count = spans.total();
         state.traffic.count(count);
         if state.rate > 0 {
             state.bucket.spend(count);
         }
-        state.last = spans.last().map(|span| span.end - 1);
+        state.last = Some(spans.extent().end - 1);
         Ok(Some(spans))
     }
 
@@ -131,6 +134,7 @@ impl Tag {
         self.kind() == Some(&Kind::Strict)
     }
 
+    #[inline]
     pub(super) fn needs_refill(&self, state: &State) -> bool {
         let prefetch = || state.buffer.is_low() && spare(state.left) > 0 && !self.is_strict();
         !state.retired && (!state.waiters.is_empty() || state.expected > 0 || prefetch())

@@ -3,10 +3,11 @@
 use std::sync::Arc;
 
 use super::{Arrival, IfMissing, Service, Snowflakes, Tag};
-use crate::ids::buffer::{Spans, Want};
+use crate::ids::buffer::Want;
 use crate::ids::kind::Numbering;
 use crate::ids::name::TagName;
 use crate::ids::refusal::Refusal;
+use crate::ids::spans::Spans;
 
 pub struct Taken {
     /// Whose positions `spans` are. Snowflake spans are IDs already.

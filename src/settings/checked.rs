@@ -119,7 +119,7 @@ impl Settings {
         let kind = match (self.auto_stride, self.auto_offset) {
             (1, 0) => Kind::Plain,
             (1, _) => return Err(self.bad("auto_offset", "it must be less than auto_stride")),
-            (stride, offset) => Kind::strided(stride, offset).map_err(|bad| self.bad("auto_stride", bad.message))?,
+            (stride, offset) => Kind::strided(stride, offset).map_err(|bad| self.bad("auto_stride", &bad.message))?,
         };
         Ok(Options {
             cluster: self.cluster.clone(),

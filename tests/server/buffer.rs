@@ -3,7 +3,7 @@
 use std::sync::Barrier;
 use std::time::Duration;
 
-use leafd_support::{Database, Engine, Load, Proxy, eventually, leafd};
+use leafd_support::{Database, Engine, Load, Proxy, Reply, eventually, leafd};
 
 use crate::common::{assert_distinct, assert_rising, at_once, buffered, max_id, one_node};
 
@@ -123,4 +123,27 @@ fn evicted_tags_come_back_above_their_last_id() {
         last = ids;
         steps.iter().any(|&step| step > 1)
     });
+}
+
+#[test]
+fn threads_that_pipeline_many_tags_repeat_nothing_while_the_tags_come_and_go() {
+    const TAGS: usize = 40;
+    let node = leafd!().flag("--threads", "4").flag("--max-loaded-tags", "8").start();
+    let commands: Vec<_> = (0..TAGS).map(|tag| format!("INCR t{tag}")).collect();
+    node.client().pipeline(&commands);
+    let given = at_once(4, || {
+        let (mut client, mut given) = (node.client(), vec![Vec::new(); TAGS]);
+        for round in 0..200 {
+            let switch = |how| format!("TAG {how} t{}", round % TAGS);
+            client.pipeline(&[switch("DISABLE"), switch("ENABLE")]).iter().for_each(Reply::ok);
+            for (reply, ids) in client.pipeline(&commands).iter().zip(&mut given) {
+                ids.extend((reply.code() != Some("DISABLED")).then(|| reply.id()));
+            }
+        }
+        given
+    });
+    for tag in 0..TAGS {
+        given.iter().for_each(|of_client| assert_rising(&of_client[tag]));
+        assert_distinct(given.iter().flat_map(|of_client| &of_client[tag]).collect());
+    }
 }

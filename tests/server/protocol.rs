@@ -50,6 +50,32 @@ fn replies_keep_their_order_when_some_commands_wait_for_the_store() {
 }
 
 #[test]
+fn a_pipeline_of_many_tags_is_answered_in_order_around_refusals_waits_and_bulk_replies() {
+    const TAGS: i64 = 50;
+    let node = leafd!().start();
+    node.call("TAG CREATE strict STRICT").ok();
+    node.call("TAG CREATE even STRIDE 2 OFFSET 0").ok();
+    let (mut client, mut last) = (node.client(), [0; TAGS as usize]);
+    // Each round puts the odd command at another place in its batch.
+    for place in 0..40 {
+        let odd = ["NEXTID strict", "NEXTRANGE even 2", "MNEXTID 20000", "INCRBY t0 x", "PING"][place % 5];
+        let mut commands: Vec<_> = (0..TAGS).map(|tag| format!("INCRBY t{tag} {}", tag + 1)).collect();
+        commands.insert(place, odd.into());
+        let mut replies = client.pipeline(&commands);
+        let (reply, round) = (replies.remove(place), place as i64 / 5);
+        match place % 5 {
+            0 => assert_eq!(reply, Reply::Int(round + 1)),
+            1 => reply.refused("INVALID", "consecutive"),
+            2 => assert!(reply.ids().into_iter().eq(round * 20_000 + 1..=(round + 1) * 20_000)),
+            3 => reply.refused("ERR", "not an integer"),
+            _ => assert_eq!(reply.text(), "PONG"),
+        }
+        last.iter_mut().zip(1..).for_each(|(last, increment)| *last += increment);
+        assert_eq!(replies, last.map(Reply::Int));
+    }
+}
+
+#[test]
 fn a_client_that_closes_its_sending_half_still_gets_its_replies() {
     let node = leafd!().start();
     let mut client = node.client();

@@ -9,7 +9,7 @@ use leafd::ids::kind::Kind;
 use leafd::ids::name::TagName;
 use leafd::ids::refusal::{Code, Refusal};
 use leafd::ids::reservation::{Changes, NewTag};
-use leafd::service::{Arrival, IfMissing, Tag};
+use leafd::service::{Arrival, IfMissing, Service, Tag};
 use tokio::time::{sleep, timeout};
 
 use crate::cluster::Node;
@@ -109,6 +109,7 @@ impl Client {
         before: Before,
     ) -> Result<(), Refusal> {
         let Node { process, service } = &self.node;
+        check_mirror(service, name);
         let kept = self.kept.take().filter(|tag| tag.name == *name);
         let taken = kept.as_ref().map_or(Ok(None), |tag| service.try_take(tag, want, arrival))?;
         let (tag, spans) = match kept.zip(taken) {
@@ -123,6 +124,7 @@ impl Client {
                 }
             }
         };
+        let spans: Vec<_> = spans.collect();
         check_count(want, spans.iter().map(|span| span.end - span.start).sum(), spans.len());
         for span in spans {
             self.site.segments.lock().sent(process, name, &tag.numbering().kind, span, before);
@@ -187,6 +189,13 @@ impl Client {
         let changes = Changes { step, disabled: Some(disabled), ..Changes::default() };
         self.node.service.alter(name, changes, self.node.service.arrival()).await
     }
+}
+
+/// A mirror that kept a retired tag would leak it, and send every request for its name the slow way.
+fn check_mirror(service: &Service, name: &TagName) {
+    let mut mirror = service.mirror();
+    let sought = mirror.seek(name.as_bytes());
+    assert_eq!(mirror.get(sought).map(Arc::as_ptr), service.loaded(name.as_bytes()).as_ref().map(Arc::as_ptr));
 }
 
 fn check_count(want: Want, count: u64, spans: usize) {

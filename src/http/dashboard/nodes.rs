@@ -34,7 +34,7 @@ pub async fn get(State(gateway): State<Arc<Gateway>>) -> Json<Value> {
     let service = &gateway.service;
     let (mut workers, error) = match service.workers().await {
         Ok(workers) => (workers, None),
-        Err(refusal) => (Vec::new(), Some(refusal.message)),
+        Err(refusal) => (Vec::new(), Some(refusal.message.clone())),
     };
     let info = service.worker_info();
     let left = |until: Time| until.since(info.id_time.unwrap_or(info.wall)).as_secs();

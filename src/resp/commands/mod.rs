@@ -31,12 +31,13 @@ pub enum Answer {
     Replies(usize),
 }
 
+pub type Found<'w, 'a> = (&'static Command, Args<'w, 'a>);
 pub type Outcome = Result<Answer, Refusal>;
 
 #[derive(Clone, Copy)]
 pub enum Handler {
     /// Says which IDs it asks for, so that runs of it can be answered at once. `None` asks only to read the counter.
-    Ids(for<'a> fn(Args<'a>) -> Result<Option<ids::Ask<'a>>, Refusal>),
+    Ids(for<'a> fn(Args<'_, 'a>) -> ids::Asked<'a>),
     Plain(fn(&mut Session, Args) -> Outcome),
     /// Runs at once, even inside a MULTI.
     Control(fn(&mut Session, Args) -> Outcome),
@@ -87,8 +88,8 @@ fn named(commands: &'static [Command], name: &[u8]) -> Option<&'static Command> 
 }
 
 /// The command that `words` name, and its arguments, of which there are the right number.
-#[inline]
-pub fn find<'a>(words: &'a [&'a [u8]]) -> Result<(&'static Command, Args<'a>), Refusal> {
+#[inline(always)]
+pub fn find<'w, 'a>(words: &'w [&'a [u8]]) -> Result<Found<'w, 'a>, Refusal> {
     let mut args = Args(words);
     let name = args.optional().unwrap_or_default();
     let family =
