@@ -4,8 +4,8 @@ use std::io::{Read, Write};
 use std::net::{SocketAddr, TcpStream};
 use std::process::Command;
 use std::sync::mpsc::{self, RecvTimeoutError};
+use std::thread;
 use std::time::Duration;
-use std::{env, thread};
 
 use anyhow::{Context, Result, ensure};
 use axum::{Router, routing};
@@ -24,11 +24,7 @@ pub fn wrk(bench: &Bench, path: &str, beside_axum: bool) -> Result<Figure> {
     let mut servers = vec![bench.start(&bench.node())];
     servers[0].call("TAG CREATE order")?;
     if beside_axum {
-        let mut axum = Command::new(env::current_exe()?);
-        servers.push(bench.start_other("axum, a constant", |address| {
-            axum.arg(format!("--serve-constant={address}"));
-            axum
-        }));
+        servers.push(bench.start_own("axum, a constant", "--serve-constant")?);
     }
     // wrk counts in whole seconds.
     let time = format!("-d{}s", bench.round.as_secs_f64().ceil());

@@ -14,6 +14,9 @@ use mio::{Events, Interest, Poll, Token};
 use rustls::pki_types::{CertificateDer, pem::PemObject};
 use rustls::{ClientConfig, ClientConnection, RootCertStore, StreamOwned};
 
+/// Both the argument of an ECHO and its reply.
+pub const END: &[u8] = b"$3\r\nend\r\n";
+
 /// Pipelines, which are sent in turn. The replies to each must have the same number of lines and of IDs.
 pub struct Work(Vec<Vec<u8>>);
 
@@ -182,7 +185,6 @@ fn trusting(certs: &Certs) -> Result<Arc<ClientConfig>> {
 
 /// Sends a pipeline and returns its replies, whose end an ECHO marks.
 fn exchange(stream: &mut impl Stream, pipeline: &[u8]) -> Result<String> {
-    const END: &[u8] = b"$3\r\nend\r\n";
     stream.write_all(&[pipeline, &encode(&["ECHO", "end"])].concat())?;
     let (mut replies, mut buffer) = (Vec::new(), [0; 4096]);
     while !replies.ends_with(END) {

@@ -1,5 +1,6 @@
 //! Measures leafd beside Redis and Valkey. `scripts/bench` builds and runs it, and docs/speed.md has the method.
 
+mod bare;
 mod chart;
 mod footprint;
 mod http;
@@ -52,6 +53,9 @@ struct Options {
     /// Be the HTTP row's peer
     #[arg(long, hide = true)]
     serve_constant: Option<SocketAddr>,
+    /// Be the server that only reads and writes
+    #[arg(long, hide = true)]
+    serve_bare: Option<SocketAddr>,
 }
 
 fn seconds(text: &str) -> Result<Duration> {
@@ -73,6 +77,9 @@ fn main() -> Result<()> {
     let options = Options::parse();
     if let Some(address) = options.serve_constant {
         return http::serve_constant(address);
+    }
+    if let Some(address) = options.serve_bare {
+        return bare::serve(address);
     }
     let groups = select(&options)?;
     if options.list {

@@ -93,6 +93,7 @@ pub fn goals() -> Vec<Row> {
         }));
     }
     for &(depth, how, _) in &DEPTHS[..2] {
+        rows.push(load(format!("beside a bare server, {how}"), Throughput { peers: Peers::WithBare, ..incr(depth) }));
         rows.push(row(format!("redis-benchmark, {how}"), move |bench| stock::redis_benchmark(bench, depth)));
     }
     rows

@@ -128,7 +128,16 @@ impl Bench {
         [leafd].into_iter().chain(peers).collect()
     }
 
-    pub fn start_other(&self, name: &str, command: impl FnOnce(SocketAddr) -> Command) -> Server {
+    /// This program, as the server that `flag` makes it.
+    pub fn start_own(&self, name: &str, flag: &str) -> Result<Server> {
+        let mut command = Command::new(env::current_exe()?);
+        Ok(self.start_other(name, |address| {
+            command.arg(format!("{flag}={address}"));
+            command
+        }))
+    }
+
+    fn start_other(&self, name: &str, command: impl FnOnce(SocketAddr) -> Command) -> Server {
         let port = Port::free();
         let addr = port.addr();
         let mut process = self.cores.on(&self.cores.server, || Process::spawn(command(addr)));

@@ -31,6 +31,8 @@ pub enum Peers {
     Incr,
     /// `INCR`, at the depth that suits each best.
     BestPipelined,
+    /// The same work, and a server that only reads and writes takes part.
+    WithBare,
 }
 
 #[derive(Clone)]
@@ -79,7 +81,11 @@ impl Throughput {
                 etcd.freeze();
             }
         }
-        let servers = if self.peers == Peers::Absent { vec![leafd] } else { bench.beside_peers(leafd, certs.as_ref()) };
+        let mut servers =
+            if self.peers == Peers::Absent { vec![leafd] } else { bench.beside_peers(leafd, certs.as_ref()) };
+        if self.peers == Peers::WithBare {
+            servers.push(bench.start_own("bare", "--serve-bare")?);
+        }
         self.measure(bench, &servers, certs.as_ref())
     }
 
@@ -87,7 +93,7 @@ impl Throughput {
         let work = Work::new(&self.commands, self.depth);
         let incr = |depth| Work::new(&["INCR order"], depth);
         let peers_work = match self.peers {
-            Peers::Absent | Peers::SameWork => vec![Work::new(&self.commands, self.depth)],
+            Peers::Absent | Peers::SameWork | Peers::WithBare => vec![Work::new(&self.commands, self.depth)],
             Peers::Incr => vec![incr(self.depth)],
             Peers::BestPipelined => vec![incr(128), incr(1024)],
         };
