@@ -78,11 +78,12 @@ impl Settings {
 
     /// Variables that look like a mistyped setting. They stop nothing, since Kubernetes adds `LEAFD_` ones of its own.
     pub fn mistyped_variables() -> impl Iterator<Item = String> {
-        std::env::vars_os().filter_map(|(name, _)| {
+        let command = Self::command();
+        std::env::vars_os().filter_map(move |(name, _)| {
             let name = name.into_string().ok()?;
             let key = name.strip_prefix("LEAFD_")?.to_lowercase();
             let from_kubernetes = key.starts_with("port") || key.contains("service_");
-            if from_kubernetes || Self::command().get_arguments().any(|arg| arg.get_id() == key.as_str()) {
+            if from_kubernetes || command.get_arguments().any(|arg| arg.get_id() == key.as_str()) {
                 return None;
             }
             Some(format!("{name} is not a setting, and is ignored: did you mean {}?", variable(&similar(&key)?)))
