@@ -1,8 +1,8 @@
 //! The request path: answers the commands that ask for IDs.
 //!
 //! A run of equal commands for one ID each is answered under one lock. A batch of runs is read through before any is
-//! answered, so that their tags come from memory together. Nothing here allocates or waits while the buffer or the
-//! grant can answer.
+//! answered, so that their tags come from memory together. Nothing here waits while the buffer or the grant can
+//! answer, and it allocates only to grow a mirror, or for a reply that is long or has several spans.
 
 use std::sync::Arc;
 
@@ -100,14 +100,17 @@ pub fn answer<'a>(session: &mut Session, first: Ask<'a>, input: &'a [u8], length
             None => (None, Ok(service.try_snowflakes(want).map(|ids| ids.runs().collect()))),
             Some(tag) => (tag, tag.map_or(Ok(None), |tag| service.try_take(tag, want, session.arrival))),
         };
-        let Ok(Some(spans)) = taken else {
-            drop(mirror);
-            return done.and(match taken {
-                Err(refusal) => deliver(session, Err(refusal), run, out),
-                Ok(_) => wait(session, ask, run, out),
-            });
+        let count = match taken {
+            Ok(Some(spans)) => write(&mut session.work, tag, spans, ask.shape, ask.form, out),
+            Ok(None) => {
+                drop(mirror);
+                return done.and(wait(session, ask, run, out));
+            }
+            Err(refusal) => {
+                session.write_refusal(refusal, run.count, out);
+                run.count
+            }
         };
-        let count = write(&mut session.work, tag, spans, ask.shape, ask.form, out);
         done = done.and(Run { count, ..run });
         if count < run.count || session.work.is_some() || out.len() >= FULL {
             break;

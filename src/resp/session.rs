@@ -331,6 +331,12 @@ impl Session {
         if refusal.code == Code::TryAgain {
             self.arrival.give_up();
         }
+        self.write_refusal(refusal, times, out);
+    }
+
+    /// For a refusal that involved no wait.
+    #[cold]
+    pub(super) fn write_refusal(&self, refusal: Refusal, times: usize, out: &mut BytesMut) {
         self.service().stats.count_refusals(refusal.code, times as u64);
         let reply = Reply::Error(refusal);
         (0..times).for_each(|_| reply.write(out, self.resp3));

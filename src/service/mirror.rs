@@ -13,7 +13,8 @@ use super::{Service, Tag};
 
 pub(super) type Mirrors = thread_local::ThreadLocal<Mutex<HashTable<Arc<Tag>>>>;
 
-/// Retiring a tag waits for this, so it is held only while a batch is answered.
+/// Retiring a tag waits for this, so it is held only while a batch is answered. Locks are taken in the order mirror,
+/// table, tag.
 pub struct Mirror<'a> {
     service: &'a Service,
     tags: MutexGuard<'a, HashTable<Arc<Tag>>>,

@@ -44,7 +44,7 @@ impl Service {
         self.tags.iter().fold(self.stats.retired_ids.get(), |sum, tag| sum.saturating_add(tag.traffic().0))
     }
 
-    /// The request path: one lock, and no allocation, clock or wait. `Ok(None)` means that it takes [`Self::take`].
+    /// The request path: one lock, and no wait. `Ok(None)` means that it takes [`Self::take`].
     #[inline(always)]
     pub fn try_take(self: &Arc<Self>, tag: &Arc<Tag>, want: Want, arrival: Arrival) -> Result<Option<Spans>, Refusal> {
         let mut state = tag.state.lock();

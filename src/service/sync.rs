@@ -43,9 +43,7 @@ impl Service {
                 if tag.sample(now, now.saturating_sub(before), step(now) != step(before)) {
                     tags.push(tag);
                 }
-                if (index + 1) % READ_BATCH == 0 {
-                    tokio::task::yield_now().await;
-                }
+                yield_after_batch(index).await;
             }
             before = now;
             self.alarms.expire(now);
@@ -53,10 +51,11 @@ impl Service {
             let excess = tags.len().saturating_sub(self.options.max_loaded_tags);
             if excess > 0 {
                 tags.sort_by_cached_key(|tag: &Arc<Tag>| u32::MAX - tag.state.lock().idle_seconds);
-                for tag in &tags[..excess] {
+                for (index, tag) in tags[..excess].iter().enumerate() {
                     if let Ok(_turn) = tag.turn.try_lock() {
                         self.retire(tag, None);
                     }
+                    yield_after_batch(index).await;
                 }
             }
         }
@@ -106,5 +105,12 @@ impl Service {
             }
         }
         Ok(())
+    }
+}
+
+/// P5: a walk over every tag lets requests through on its way.
+async fn yield_after_batch(index: usize) {
+    if (index + 1).is_multiple_of(READ_BATCH) {
+        tokio::task::yield_now().await;
     }
 }
