@@ -51,10 +51,8 @@ pub async fn run(settings: &Settings, shutdown: impl Future<Output = ()>) -> Res
     settings.options(settings.listen)?;
     let (directory, saved) = Directory::open(&settings.data_dir()?)?;
     let local = Local::new(Box::new(directory.clone()), saved);
-    if let Some(path) = location.path().filter(|_| settings.embedded() && local.node().has_embedded_store)
-        && !settings.adopt
-        && !path.metadata().is_ok_and(|file| file.len() > 0)
-    {
+    let used_embedded = local.node().has_embedded_store && local.node().shared_store.is_none();
+    if let Some(path) = location.unmade_file().filter(|_| settings.embedded() && used_embedded && !settings.adopt) {
         return Err(Error::StoreLost(path));
     }
     let resp_listener = listen(settings.listen)?;

@@ -2,11 +2,14 @@
 
 use std::fmt;
 use std::ops::{Range, RangeInclusive};
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
 use super::refusal::{Code, Refusal};
 use super::time::Time;
+
+const DAY: Duration = Duration::from_secs(24 * 3600);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct WorkerId(pub u32);
@@ -62,6 +65,19 @@ impl Layout {
     /// When the slot's tick begins.
     pub fn time_of(&self, slot: u64) -> Time {
         Time(self.epoch.0.saturating_add(((slot >> self.sequence_bits) as i64).saturating_mul(self.tick_ms.into())))
+    }
+
+    /// A layout is recorded for good, so one that has no ID to give must not be. With Leaf's epoch and time bits, or
+    /// an epoch that is less than a day off, it is more likely the clock that is wrong.
+    pub fn check_new(&self, now: Time) -> Result<(), String> {
+        let end = self.time_of(self.slots());
+        let problem = match self {
+            _ if (self.epoch, self.time_bits) == (Self::LEAF.epoch, Self::LEAF.time_bits) => return Ok(()),
+            _ if end <= now => format!("ran out at {end}: it needs a later epoch_ms, a longer tick or more time_bits"),
+            _ if self.epoch > now + DAY => format!("begins only at {}: it needs an earlier epoch_ms", self.epoch),
+            _ => return Ok(()),
+        };
+        Err(format!("the clock says {now}, and the snowflake layout {self} {problem}"))
     }
 
     /// The IDs of `slots`, as one run of consecutive numbers a tick.

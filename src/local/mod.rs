@@ -34,6 +34,8 @@ pub struct Node {
     /// The cluster as it was last checked, and where its registry was then. The grant is good only there.
     pub cluster: Option<Cluster>,
     pub registry: Vec<String>,
+    /// Where the store was when this node last served from it, unless it was the embedded one.
+    pub shared_store: Option<String>,
     /// The embedded store has been made, so an empty one is damage and not a first start.
     pub has_embedded_store: bool,
     /// The embedded store was copied along with this state, and must not pass for the original.

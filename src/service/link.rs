@@ -53,7 +53,7 @@ impl Service {
                 );
             }
         }
-        self.local.change_node(|node| node.has_embedded_store |= self.options.embedded);
+        self.local.change_node(|node| node.has_embedded_store |= self.options.embedded());
         self.link.recheck.store(true, SeqCst);
         Ok(())
     }

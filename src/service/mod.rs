@@ -5,6 +5,7 @@
 
 mod admin;
 mod alarms;
+mod former_store;
 mod link;
 mod lookup;
 mod mirror;
@@ -68,8 +69,8 @@ pub struct Options {
     /// Where the registry is: etcd's endpoints, or the store. Two lists that share an entry mean the same registry.
     pub registry: Vec<String>,
     pub adopt: bool,
-    /// The store is the one in the data directory.
-    pub embedded: bool,
+    /// Where the store is, unless it is the one in the data directory.
+    pub shared_store: Option<String>,
     /// How many tags' transactions may be open at once.
     pub transactions: usize,
     pub layout: Layout,
@@ -83,6 +84,12 @@ pub struct Options {
     pub auto_tag: NewTag,
     pub max_auto_tags: u64,
     pub max_loaded_tags: usize,
+}
+
+impl Options {
+    fn embedded(&self) -> bool {
+        self.shared_store.is_none()
+    }
 }
 
 /// The world outside.
@@ -157,7 +164,7 @@ impl Service {
                 if !node.home.is_empty() {
                     tracing::info!("this data directory is a copy, so this is a new node with the old one's marks");
                     node.embedded_store_is_copy = node.has_embedded_store;
-                    if options.embedded && node.has_embedded_store {
+                    if options.embedded() && node.has_embedded_store {
                         tracing::warn!("its counters are copies too: they repeat any IDs the original has given since");
                     }
                 }
@@ -166,7 +173,7 @@ impl Service {
             }
         });
         let hasher = SeedableRandomState::with_seed(host.random(), SharedSeed::global_fixed());
-        Arc::new(Self {
+        let service = Arc::new(Self {
             alarms: Alarms::new(host.clone()),
             stats: Stats::default(),
             peers: Peers::new(host.clone()),
@@ -178,7 +185,7 @@ impl Service {
             transactions: Semaphore::new(options.transactions),
             link: link::Link::default(),
             lookups: lookup::Lookups::default(),
-            pairing: pairing::Pairing::new(&options, etcd.is_some()),
+            pairing: pairing::Pairing::new(&options),
             witness: witness::Witness::default(),
             snow: snowflake::Snow::new(options.layout, local.node().used),
             options,
@@ -186,7 +193,9 @@ impl Service {
             store,
             etcd,
             local,
-        })
+        });
+        service.hold_segments_until_checked();
+        service
     }
 
     /// Fails only for what no retry can mend. A store or etcd that is down is left to the background tasks.
@@ -195,6 +204,8 @@ impl Service {
         if let Some(recorded) = self.local.node().layout {
             self.check_layout(recorded, "this data directory")?;
         }
+        // Before an embedded store is made where none belongs.
+        self.check_move(None)?;
         fatal(self.open_store().await)?;
         // Tags are served before pairing has quite ended, and only this task brings a bypassed witness back.
         self.spawn(Self::keep_witness);

@@ -44,12 +44,11 @@ pub struct Pairing {
 }
 
 impl Pairing {
-    pub fn new(options: &Options, has_etcd: bool) -> Self {
-        let unchecked = "this node has not yet been able to check with etcd that its store is the cluster's";
+    pub fn new(options: &Options) -> Self {
         Self {
             workers: Mutex::new(Workers::Unchecked("the registry has not been reached yet".into())),
             store_id: Mutex::default(),
-            segments: Mutex::new(if has_etcd { Err(unchecked.into()) } else { Ok(()) }),
+            segments: Mutex::new(Ok(())),
             adopt: AtomicBool::new(options.adopt),
             wake: Notify::new(),
         }
@@ -63,6 +62,15 @@ struct StoreSide {
 }
 
 impl Service {
+    pub(super) fn hold_segments_until_checked(&self) {
+        let unchecked = match self.unexplained_move() {
+            Some(former) => format!("that its store is the one that it had at {former}"),
+            None if self.has_etcd() => "with etcd that its store is the cluster's".into(),
+            None => return,
+        };
+        *self.pairing.segments.lock() = Err(format!("this node has not yet been able to check {unchecked}"));
+    }
+
     pub(super) fn check_paired(&self) -> Result<(), Fault> {
         self.pairing.segments.lock().clone().map_err(Fault::Unavailable)
     }
@@ -116,7 +124,10 @@ impl Service {
             self.link.doubt(fault);
         }
         let limited = self.link.access().is_some_and(|access| access != Access::Full);
-        let mut outcome = self.compare_sides(&mut store, limited).await;
+        let mut outcome = self.admit_store(&store, limited);
+        if outcome.is_ok() {
+            outcome = self.compare_sides(&mut store, limited).await;
+        }
         if let Err(Fault::Denied(cause)) = &outcome {
             outcome = Err(Fault::Denied(format!("{cause}, so it can't be the registry: use --etcd or --worker-id")));
         }
@@ -132,6 +143,9 @@ impl Service {
             }
             self.witness.fell_behind();
         }
+        if self.check_paired().is_ok() && (store.is_ok() || limited) {
+            self.remember_store();
+        }
         // Nodes of an etcd show in the store too, so that --adopt sees them from any registry.
         if self.has_etcd() && store.is_ok() {
             let _ = self.announce(&*self.store).await;
@@ -139,10 +153,28 @@ impl Service {
         outcome
     }
 
+    /// A store at a new address is used only once it has shown itself to be the old one.
+    fn admit_store(&self, store: &Result<StoreSide, Fault>, limited: bool) -> Result<(), Fault> {
+        if self.unexplained_move().is_none() {
+            return Ok(());
+        }
+        if let (Err(fault), false) = (store, limited) {
+            return Err(fault.clone());
+        }
+        if let Err(fault) = self.check_move(store.as_ref().ok().map(|store| store.id)) {
+            *self.pairing.segments.lock() = Err(fault.to_string());
+            return Err(fault);
+        }
+        if !self.has_etcd() {
+            *self.pairing.segments.lock() = Ok(());
+        }
+        Ok(())
+    }
+
     async fn read_store_side(&self) -> Result<StoreSide, Fault> {
         let store: &dyn Registry = &*self.store;
         let mut id = store.read(STORE_ID).await?;
-        let is_copy = self.options.embedded && self.local.node().embedded_store_is_copy;
+        let is_copy = self.options.embedded() && self.local.node().embedded_store_is_copy;
         if id.is_none() || is_copy {
             store.replace(STORE_ID, &mut id, Token::from(self.host.random())).await?;
             self.local.change_node(|node| node.embedded_store_is_copy &= !is_copy);
@@ -159,6 +191,9 @@ impl Service {
         }
         let mut store = store.as_mut().ok();
         let mut entry = registry.read::<Cluster>(CLUSTER).await?;
+        if entry.is_none() && node.cluster.is_none() {
+            self.options.layout.check_new(self.host.wall().into()).map_err(Fault::Misconfigured)?;
+        }
         loop {
             let mut cluster = self.prevailing(entry.as_ref().map(|entry| &entry.value), &node);
             if let Err(fault) = self.check_layout(cluster.layout, "the cluster") {
@@ -179,7 +214,7 @@ impl Service {
                     self.check_layout(recorded.layout, "the store")?;
                 }
                 if other_registry.take().is_some() {
-                    cluster.not_before = Time::from(self.host.wall()) + OLD_REGISTRY_REACH;
+                    cluster.not_before = self.past_old_registry();
                     // Nodes that come back to the old etcd must find that the store has moved on.
                     cluster.id = if self.has_etcd() { cluster.id } else { self.host.random().into() };
                 }
@@ -232,9 +267,13 @@ impl Service {
                 etcd: self.etcd_name(),
                 store: None,
                 layout: self.options.layout,
-                not_before: Time::default(),
+                not_before: self.former_store().map_or_else(Time::default, |_| self.past_old_registry()),
             },
         }
+    }
+
+    fn past_old_registry(&self) -> Time {
+        Time::from(self.host.wall()) + OLD_REGISTRY_REACH
     }
 
     async fn check_nobody_alive(&self, own: Token) -> Result<(), Fault> {

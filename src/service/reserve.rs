@@ -56,8 +56,8 @@ impl Service {
         if let Some(counter) = plan.rewound_to {
             self.stats.rewinds.inc();
             let message = format!(
-                "tag '{name}' was found at {counter}, below what had been reserved: the store has gone back to an \
-                 older copy, or a commit was cut short. It goes on from {}",
+                "tag '{name}' was found at {counter}, below what had been reserved: the store is new, or has gone back \
+                 to an older copy, or a commit was cut short. It goes on from {}",
                 plan.rows.own.floor
             );
             self.alarms.raise(Alarm::Rewind, message);

@@ -10,7 +10,7 @@ use tokio_rustls::rustls::ServerConfig;
 use tokio_rustls::rustls::pki_types::pem::PemObject;
 use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
 
-use super::{Error, Settings};
+use super::{Error, Settings, expanded};
 use crate::gateway::{Limits, Passwords};
 use crate::ids::kind::Kind;
 use crate::ids::layout::{Layout, WorkerId};
@@ -38,6 +38,10 @@ impl Settings {
         std::path::absolute(chosen).map_err(|error| self.bad("data_dir", error))
     }
 
+    pub fn names_data_dir(&self) -> bool {
+        self.data_dir.is_some()
+    }
+
     pub fn embedded(&self) -> bool {
         self.store.is_none()
     }
@@ -45,7 +49,11 @@ impl Settings {
     pub fn location(&self) -> Result<Location, Error> {
         let Some(url) = &self.store else { return Ok(Location::file(&self.data_dir()?.join("leafd.db"))) };
         let parsed = Location::parse(url, self.store_user.as_deref(), self.store_password.as_deref());
-        parsed.map_err(|cause| self.bad("store", format!("the URL is not valid: {cause}")))
+        let location = parsed.map_err(|cause| self.bad("store", format!("the URL is not valid: {cause}")))?;
+        let Some(path) = location.path() else { return Ok(location) };
+        // In full, so that a start from another folder is seen to name another store.
+        let path = std::path::absolute(expanded(path).map_err(|cause| self.bad("store", cause))?);
+        Ok(Location::file(&path.map_err(|error| self.bad("store", error))?))
     }
 
     fn endpoints(&self) -> Result<Vec<String>, Error> {
@@ -126,7 +134,7 @@ impl Settings {
             address: self.advertise.clone().unwrap_or_else(|| bound.to_string()),
             registry: if endpoints.is_empty() { vec![location.to_string()] } else { endpoints },
             adopt: self.adopt,
-            embedded: self.embedded(),
+            shared_store: (!self.embedded()).then(|| location.to_string()),
             // SQLite's share one sync, so more is better. A server's each take a connection.
             transactions: if location.path().is_some() { 128 } else { 8 },
             layout,

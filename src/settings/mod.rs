@@ -2,13 +2,14 @@
 
 mod checked;
 mod sources;
+mod variables;
 
 use std::net::{SocketAddr, ToSocketAddrs};
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use clap::builder::{BoolishValueParser, RangedU64ValueParser};
+use clap::builder::{BoolishValueParser, PathBufValueParser, RangedU64ValueParser, TypedValueParser};
 use clap::{ArgAction, Parser, Subcommand, value_parser};
 
 pub use self::sources::Error;
@@ -25,7 +26,7 @@ pub struct Settings {
     origins: Origins,
 
     /// A settings file, such as conf/leafd.toml
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, value_name = "FILE", value_parser = path())]
     config: Option<PathBuf>,
     /// Where to speak the Redis protocol; port 0 picks a free one
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:6380", value_parser = address)]
@@ -37,7 +38,7 @@ pub struct Settings {
     #[arg(long, value_name = "ADDR", value_parser = host_and_port)]
     advertise: Option<String>,
     /// [default: leafd in the platform's data directory]
-    #[arg(long, value_name = "DIR")]
+    #[arg(long, value_name = "DIR", value_parser = path())]
     data_dir: Option<PathBuf>,
     /// sqlite://, mysql://, postgres:// or jdbc:mysql:// [default: leafd.db in the data directory]
     #[arg(long, value_name = "URL")]
@@ -58,12 +59,12 @@ pub struct Settings {
     #[arg(long, value_name = "NAME", help_heading = "Cluster")]
     etcd_user: Option<String>,
     /// The authority of etcd's certificates [default: the system's]
-    #[arg(long, value_name = "FILE", help_heading = "Cluster")]
+    #[arg(long, value_name = "FILE", value_parser = path(), help_heading = "Cluster")]
     etcd_ca: Option<PathBuf>,
     /// A client certificate for etcd
-    #[arg(long, value_name = "FILE", help_heading = "Cluster")]
+    #[arg(long, value_name = "FILE", value_parser = path(), help_heading = "Cluster")]
     etcd_cert: Option<PathBuf>,
-    #[arg(long, value_name = "FILE", help_heading = "Cluster")]
+    #[arg(long, value_name = "FILE", value_parser = path(), help_heading = "Cluster")]
     etcd_key: Option<PathBuf>,
     /// The prefix of the etcd keys, and the name for Sentinel clients
     #[arg(long, value_name = "NAME", default_value = "leafd", value_parser = cluster_name, help_heading = "Cluster")]
@@ -118,9 +119,9 @@ pub struct Settings {
     #[arg(long, value_parser = BoolishValueParser::new(), help_heading = "Access")]
     pub no_auth: bool,
     /// With --tls-key, both ports speak TLS
-    #[arg(long, value_name = "FILE", help_heading = "Access")]
+    #[arg(long, value_name = "FILE", value_parser = path(), help_heading = "Access")]
     tls_cert: Option<PathBuf>,
-    #[arg(long, value_name = "FILE", help_heading = "Access")]
+    #[arg(long, value_name = "FILE", value_parser = path(), help_heading = "Access")]
     tls_key: Option<PathBuf>,
     #[arg(long, hide = true)]
     password: Option<String>,
@@ -189,6 +190,22 @@ pub struct OrOff(pub Option<SocketAddr>);
 
 fn count(range: RangeInclusive<u64>) -> RangedU64ValueParser<usize> {
     RangedU64ValueParser::new().range(range)
+}
+
+fn path() -> impl TypedValueParser<Value = PathBuf> {
+    PathBufValueParser::new().try_map(expanded)
+}
+
+/// No shell has expanded `--data-dir=~/ids`, or a path in a file. Taken as it stands, it would name a new folder under
+/// each working directory, where every tag counts from 1.
+fn expanded(path: PathBuf) -> Result<PathBuf, &'static str> {
+    let text = path.to_string_lossy();
+    match path.strip_prefix("~") {
+        _ if text.contains(char::is_control) => Err("the path has a line break or another control character"),
+        Ok(rest) => Ok(dirs::home_dir().ok_or("this user has no home directory for ~ to stand for")?.join(rest)),
+        Err(_) if text.starts_with(['~', '$']) => Err("only ~/ is expanded here: write the path in full"),
+        Err(_) => Ok(path),
+    }
 }
 
 fn address(text: &str) -> Result<SocketAddr, String> {

@@ -17,15 +17,15 @@ use super::Settings;
 #[error("{place}: {cause}")]
 pub struct Error {
     /// The flag, the variable, or the file and line.
-    place: String,
-    cause: String,
+    pub(super) place: String,
+    pub(super) cause: String,
 }
 
 /// Where each setting that is not at its default came from.
 pub type Origins = BTreeMap<String, String>;
 
 /// If a template left one of these blank, the default would be a new store, where every tag counts from 1.
-const NEVER_EMPTY: [&str; 2] = ["store", "data_dir"];
+pub(super) const NEVER_EMPTY: [&str; 2] = ["store", "data_dir"];
 
 impl Default for Settings {
     fn default() -> Self {
@@ -36,10 +36,6 @@ impl Default for Settings {
 impl Settings {
     /// Exits, as clap does, on a bad flag or variable and for `--help`.
     pub fn load(arguments: Vec<OsString>) -> Result<Self, Error> {
-        let is_empty = |name: &String| std::env::var_os(name).is_some_and(|value| value.is_empty());
-        if let Some(place) = NEVER_EMPTY.into_iter().map(variable).find(is_empty) {
-            return Err(Error { place, cause: "it is empty: give it a value, or unset it".into() });
-        }
         let mut command = Self::flags();
         let mut origins = Origins::new();
         let given = command.clone().get_matches_from(&arguments);
@@ -64,6 +60,7 @@ impl Settings {
         }
         let settings =
             Self::from_arg_matches(&command.get_matches_from(arguments)).unwrap_or_else(|error| error.exit());
+        settings.check_variables()?;
         Ok(Self { origins, ..settings })
     }
 
@@ -73,20 +70,6 @@ impl Settings {
             // A variable that is empty, as a compose file leaves one that it has no value for, is not set.
             let set = std::env::var_os(&name).is_some_and(|value| !value.is_empty());
             if set { arg.env(name).hide_env(true).global(true) } else { arg.global(true) }
-        })
-    }
-
-    /// Variables that look like a mistyped setting. They stop nothing, since Kubernetes adds `LEAFD_` ones of its own.
-    pub fn mistyped_variables() -> impl Iterator<Item = String> {
-        let command = Self::command();
-        std::env::vars_os().filter_map(move |(name, _)| {
-            let name = name.into_string().ok()?;
-            let key = name.strip_prefix("LEAFD_")?.to_lowercase();
-            let from_kubernetes = key.starts_with("port") || key.contains("service_");
-            if from_kubernetes || command.get_arguments().any(|arg| arg.get_id() == key.as_str()) {
-                return None;
-            }
-            Some(format!("{name} is not a setting, and is ignored: did you mean {}?", variable(&similar(&key)?)))
         })
     }
 
@@ -100,7 +83,7 @@ fn flag(key: &str) -> String {
     format!("--{}", key.replace('_', "-"))
 }
 
-fn variable(key: &str) -> String {
+pub(super) fn variable(key: &str) -> String {
     format!("LEAFD_{}", key.to_uppercase())
 }
 
@@ -114,10 +97,14 @@ fn read_file(path: &Path) -> Result<Vec<(String, String, String)>, Error> {
     let place = |offset: usize| format!("{}:{}", path.display(), line(offset) + 1);
     let table = DeTable::parse(&text).map_err(|error| {
         let offset = error.span().map_or(0, |span| span.start);
-        // The parser takes a bare word such as info for a misspelt inf, true or false.
-        let bare_word = ["invalid float", "invalid boolean"].iter().any(|start| error.message().starts_with(start));
+        // The parser takes a bare word such as info for a misspelt inf, true or false, and 0-511 for a date.
+        let bare_word = match error.message().strip_prefix("invalid ").and_then(|rest| rest.split([' ', ',']).next()) {
+            Some("boolean") => "; true and false are in lower case, and text must be quoted",
+            Some("float" | "date" | "time") => "; text must be quoted",
+            _ => "",
+        };
         let hint = text.lines().nth(line(offset)).and_then(lookalike);
-        let hint = hint.as_deref().unwrap_or(if bare_word { "; text must be quoted" } else { "" });
+        let hint = hint.as_deref().unwrap_or(bare_word);
         Error { place: place(offset), cause: format!("{}{hint}", error.message()) }
     })?;
 
@@ -125,6 +112,9 @@ fn read_file(path: &Path) -> Result<Vec<(String, String, String)>, Error> {
     for (name, value) in table.get_ref() {
         let (key, place) = (name.get_ref().to_lowercase().replace('-', "_"), place(name.span().start));
         let failed = |cause| Error { place: place.clone(), cause };
+        if value.get_ref().is_table() {
+            return Err(failed(format!("the file has no sections: take out {:?}", name.get_ref())));
+        }
         let Some(arg) = command.get_arguments().find(|arg| arg.get_id() == key.as_str() && key != "config") else {
             let advice = similar(&key).map(|key| format!(": did you mean {key}?")).unwrap_or_default();
             return Err(failed(format!("unknown key {:?}{advice}", name.get_ref())));
@@ -181,7 +171,7 @@ fn check(arg: &Arg, value: &str) -> Result<(), String> {
 }
 
 /// What clap would suggest for the same mistake in a flag.
-fn similar(key: &str) -> Option<String> {
+pub(super) fn similar(key: &str) -> Option<String> {
     let error = Settings::command().try_get_matches_from(["leafd".into(), flag(key)]).err()?;
     let flag = error.get(clap::error::ContextKind::SuggestedArg)?;
     Some(flag.to_string().trim_start_matches('-').replace('-', "_"))
@@ -190,10 +180,9 @@ fn similar(key: &str) -> Option<String> {
 /// A relative path in the file is relative to the file. If it followed the working directory, a start from another
 /// folder would find no store, and count from 1 again.
 fn anchored(arg: &Arg, value: String, file: &Path) -> String {
-    let anchor = |path: &str| match (path.strip_prefix("~/"), dirs::home_dir()) {
-        (Some(rest), Some(home)) => home.join(rest),
-        _ => file.parent().unwrap_or(file).join(path),
-    };
+    // What begins like a shell's word is left for `expanded`.
+    let anchor =
+        |path: &str| if path.starts_with(['~', '$']) { path.into() } else { file.parent().unwrap_or(file).join(path) };
     let is_path = arg.get_value_names().is_some_and(|names| matches!(names[0].as_str(), "FILE" | "DIR"));
     match crate::store::Location::parse(&value, None, None).ok().and_then(|location| location.path()) {
         Some(path) if arg.get_id() == "store" => format!("sqlite://{}", anchor(&path.to_string_lossy()).display()),

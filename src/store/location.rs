@@ -61,15 +61,25 @@ impl Location {
             }
             return Ok(Self::file(Path::new(path)));
         }
-        let url = Url::parse(text).map_err(|error| {
+        let mut url = Url::parse(text).map_err(|error| {
             format!("{error}: write mysql://user:password@host:port/database, and percent-encode the password")
         })?;
+        let postgres = match url.scheme() {
+            "mysql" | "mariadb" => false,
+            "postgres" | "postgresql" => true,
+            _ => return Err("it must start with sqlite://, mysql://, postgres:// or jdbc:mysql://".into()),
+        };
+        // As it is when copied from an XML file.
+        url.set_query(url.query().map(|query| query.replace("&amp;", "&")).as_deref());
         // A bare '/', '?' or '#' in a password would put the rest of it where it gets printed.
         let split = url.path().contains('@') || url.query_pairs().any(|(key, _)| key.contains('@'));
-        if split || url.fragment().is_some() || url.path().len() < 2 && !url.scheme().starts_with("postgres") {
+        if split || url.fragment().is_some() || url.path().len() < 2 && !postgres {
             return Err("it must end with a database's name, and a password in it must be percent-encoded".into());
         }
-        let parameter = |name| url.query_pairs().find(|(key, _)| key == name).map(|(_, value)| value.into_owned());
+        check_separators(&url)?;
+        let parameter = |name: &str| {
+            url.query_pairs().find(|(key, _)| key.eq_ignore_ascii_case(name)).map(|(_, value)| value.into_owned())
+        };
         let user = user.map(String::from).or_else(|| parameter("user"));
         let password = password.map(String::from).or_else(|| parameter("password"));
         macro_rules! logged_in {
@@ -84,23 +94,18 @@ impl Location {
                 options.disable_statement_logging()
             }};
         }
-        match url.scheme() {
-            "mysql" | "mariadb" => {
-                // Connector/J has hundreds that mean nothing here, so only those that ask for TLS must be known.
-                let about_tls = |key: &str| key.to_lowercase().starts_with("ssl") || key.eq_ignore_ascii_case("tls");
-                check_parameters(&url, |key| !about_tls(key) || key == "sslMode" || key == "sslca")?;
-                let mut options = logged_in!(MySqlConnectOptions).charset("utf8mb4");
-                if let Some(mode) = jdbc_tls_mode(parameter)? {
-                    options = options.ssl_mode(mode);
-                }
-                Ok(Self::MySql(options.into()))
-            }
-            "postgres" | "postgresql" => {
-                check_parameters(&url, |key| POSTGRES_PARAMETERS.contains(&key))?;
-                Ok(Self::Postgres(logged_in!(PgConnectOptions).into()))
-            }
-            _ => Err("it must start with sqlite://, mysql://, postgres:// or jdbc:mysql://".into()),
+        if postgres {
+            check_parameters(&url, |key| POSTGRES_PARAMETERS.contains(&key))?;
+            return Ok(Self::Postgres(logged_in!(PgConnectOptions).into()));
         }
+        // Connector/J has hundreds that mean nothing here, so only those that ask for TLS must be known.
+        let about_tls = |key: &str| key.to_lowercase().starts_with("ssl") || key.eq_ignore_ascii_case("tls");
+        check_parameters(&url, |key| !about_tls(key) || key == "sslMode" || key == "sslca")?;
+        let mut options = logged_in!(MySqlConnectOptions).charset("utf8mb4");
+        if let Some(mode) = jdbc_tls_mode(parameter)? {
+            options = options.ssl_mode(mode);
+        }
+        Ok(Self::MySql(options.into()))
     }
 
     /// The same store, for reading only: a file that is missing is not made.
@@ -118,6 +123,11 @@ impl Location {
         }
     }
 
+    /// The store's file, if it is missing or empty.
+    pub fn unmade_file(&self) -> Option<PathBuf> {
+        self.path().filter(|path| !path.metadata().is_ok_and(|file| file.len() > 0))
+    }
+
     pub(super) fn dialect(&self) -> Dialect {
         match self {
             Self::Sqlite(_) => Dialect::Sqlite,
@@ -131,13 +141,29 @@ fn without_scheme<'a>(text: &'a str, scheme: &str) -> Option<&'a str> {
     text.split_at_checked(scheme.len()).filter(|(start, _)| start.eq_ignore_ascii_case(scheme)).map(|(_, rest)| rest)
 }
 
+/// After a wrong separator, a password would pass for part of a name, and be printed with it.
+fn check_separators(url: &Url) -> Result<(), String> {
+    let in_a_name = [url.host_str().unwrap_or_default(), url.path()].iter().any(|name| name.contains(['&', ';', '=']));
+    let in_a_value =
+        url.query_pairs().any(|(key, value)| key != "password" && value.to_lowercase().contains("password="));
+    if in_a_name || in_a_value {
+        Err("put a ? before the first parameter, and a & before each other".into())
+    } else {
+        Ok(())
+    }
+}
+
 /// sqlx passes over a parameter that it doesn't know. That could drop a demand for TLS, or lead to another schema,
 /// where every tag would count from 1.
 fn check_parameters(url: &Url, also_allowed: impl Fn(&str) -> bool) -> Result<(), String> {
+    let mut after_password = false;
     for (key, value) in url.query_pairs() {
         if !TLS_PARAMETERS.contains(&&*key) && !also_allowed(&key) {
-            return Err(format!("the parameter {key:?} is not supported: docs/settings.md lists those that are"));
+            // It may be the rest of the password, after a bare '&'.
+            let which = if after_password { "one after the password".into() } else { format!("{key:?}") };
+            return Err(format!("a parameter, {which}, is not supported: docs/settings.md lists those that are"));
         }
+        after_password |= key.eq_ignore_ascii_case("password");
         // sqlx's own error would name no file.
         if key.starts_with("ssl") && !key.to_lowercase().ends_with("mode") {
             std::fs::File::open(&*value).map_err(|error| format!("{key}: can't read {value:?}: {error}"))?;
@@ -148,13 +174,18 @@ fn check_parameters(url: &Url, also_allowed: impl Fn(&str) -> bool) -> Result<()
 
 /// What Connector/J's parameters ask for. sqlx would pass over them, and so over a demand for TLS.
 fn jdbc_tls_mode(parameter: impl Fn(&'static str) -> Option<String>) -> Result<Option<MySqlSslMode>, String> {
-    let is = |name, value| parameter(name).is_some_and(|given| given.eq_ignore_ascii_case(value));
+    let switch = |name| match parameter(name).map(|value| value.trim().to_lowercase()).as_deref() {
+        None => Ok(None),
+        Some("true" | "yes") => Ok(Some(true)),
+        Some("false" | "no") => Ok(Some(false)),
+        Some(_) => Err(format!("{name} must be true or false")),
+    };
     Ok(match parameter("sslMode") {
         Some(mode) => Some(mode.parse().map_err(|error| format!("sslMode: {error}"))?),
-        None if parameter("ssl-mode").or_else(|| parameter("sslmode")).is_some() => None,
-        None if is("useSSL", "false") => Some(MySqlSslMode::Disabled),
-        None if is("verifyServerCertificate", "true") => Some(MySqlSslMode::VerifyCa),
-        None if is("requireSSL", "true") => Some(MySqlSslMode::Required),
+        None if parameter("ssl-mode").is_some() => None,
+        None if switch("useSSL")? == Some(false) => Some(MySqlSslMode::Disabled),
+        None if switch("verifyServerCertificate")? == Some(true) => Some(MySqlSslMode::VerifyCa),
+        None if switch("requireSSL")? == Some(true) => Some(MySqlSslMode::Required),
         None => None,
     })
 }

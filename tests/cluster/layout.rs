@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use leafd_support::{FakeClock, NodeBuilder, eventually, eventually_some};
 
-use crate::cluster::{Cluster, together};
+use crate::cluster::{Cluster, YEAR_MS, together};
 use crate::common::{assert_distinct, assert_names, assert_rising, retried, unix_ms, worker};
 
 fn with_layout(builder: NodeBuilder, epoch: i64, tick: &str, bits: [u8; 3]) -> NodeBuilder {
@@ -57,6 +57,16 @@ fn baidus_layout_works_and_a_request_past_the_borrowed_second_waits() {
     }
     ids.iter().for_each(|ids| assert_rising(ids));
     assert_distinct(ids.concat());
+}
+
+#[test]
+fn a_layout_that_has_no_id_to_give_is_not_recorded() {
+    let cluster = Cluster::start();
+    let spent = with_layout(cluster.node(), 1_288_834_974_657, "1ms", [28, 22, 13]);
+    assert_names(&spent.start_fails(), &["ran out at 2010-11-07", "epoch_ms"]);
+    let far_ahead = cluster.node().flag("--epoch-ms", (unix_ms() + YEAR_MS).to_string());
+    assert_names(&far_ahead.start_fails(), &["begins only at", "epoch_ms"]);
+    worker(&cluster.node().start());
 }
 
 #[test]

@@ -89,4 +89,6 @@ fn a_lone_node_on_the_embedded_store_becomes_one_of_three() {
         last.iter().for_each(|(command, id)| assert!(retried(node, command).id() > *id, "{command}"));
         assert!(!node.log().contains("alarm=pairing") && !node.log().contains("alarm=rewind"));
     }
+    let forgetful = first.restart_fails(|same| same.without("--store").without("--etcd"));
+    assert_names(&forgetful, &["another store", "postgres://"]);
 }

@@ -12,6 +12,7 @@ mod import;
 mod kinds;
 mod leaf;
 mod lifecycle;
+mod moves;
 mod outages;
 mod protocol;
 mod rewinds;

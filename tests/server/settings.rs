@@ -109,6 +109,40 @@ fn an_empty_variable_is_unset_but_for_the_place_of_the_counters() {
 }
 
 #[test]
+fn a_variable_that_would_lose_the_store_or_the_password_stops_the_start() {
+    let mistakes = [
+        ("LEAFD_store", "postgres://127.0.0.1/ids", "capitals"),
+        ("leafd_password", "secret", "LEAFD_PASSWORD"),
+        ("LEAFD_DATABASE_URL", "postgres://app:hush@127.0.0.1/ids", "LEAFD_STORE?"),
+        ("LEAFD_PASSWORD", "hush\r", "line break"),
+        ("LEAFD_TLS_CERT", "cert.pem\r", "line break"),
+    ];
+    for (name, value, cause) in mistakes {
+        let refusal = leafd!().env(name, value).start_fails();
+        assert_names(&refusal, &[cause]);
+        assert!(!refusal.contains("hush"), "{refusal}");
+    }
+}
+
+#[test]
+fn a_tilde_is_the_home_directory_wherever_it_is_written() {
+    let [home, working] = [(); 2].map(|()| tempfile::tempdir().unwrap());
+    let (_file, from_file) = with_file("data_dir = \"~\"");
+    let places = [
+        (leafd!().data_dir("~/flag"), "flag/leafd.db"),
+        (leafd!().env("LEAFD_DATA_DIR", "~/variable").flag("--store", "sqlite://~/ids.db"), "ids.db"),
+        (from_file, "leafd.db"),
+    ];
+    for (builder, store) in places {
+        let mut command = builder.env("HOME", home.path()).command();
+        command.current_dir(&working);
+        Process::spawn(command).wait_until("ready", |process| process.log().find("ready resp="));
+        assert!(home.path().join(store).exists(), "{store}");
+    }
+    assert_eq!(fs::read_dir(&working).unwrap().count(), 0);
+}
+
+#[test]
 fn a_mistyped_variable_is_warned_of_and_those_of_kubernetes_are_not() {
     let injected = ["LEAFD_PORT", "LEAFD_PORT_6380_TCP_ADDR", "LEAFD_SERVICE_HOST", "LEAFD_SERVICE_PORT"];
     let builder = injected.iter().fold(leafd!(), |builder, name| builder.env(name, "1"));
@@ -126,6 +160,10 @@ fn an_error_never_shows_a_password() {
         "store = \"postgres://app:1/hush-hush@127.0.0.1/ids\"",
         "store = \"postgres://app:1?hush-hush@127.0.0.1/ids\"",
         "store = \"mysql://app:1#hush-hush@127.0.0.1/ids\"",
+        "store = \"jdbc:mysql://127.0.0.1/ids&user=app&password=hush-hush\"",
+        "store = \"postgres://127.0.0.1/ids;password=hush-hush\"",
+        "store = \"mysql://127.0.0.1/ids?user=app;password=hush-hush\"",
+        "store = \"postgres://127.0.0.1/ids?user=app&password=ab&hush-hush\"",
     ];
     for line in lines {
         let refusal = with_file(line).1.start_fails();
@@ -148,6 +186,12 @@ fn a_mistake_in_the_file_is_named_with_its_line() {
         ("password = 1_000", "quotes"),
         ("data_dir = \"\"", "empty"),
         ("store = \"\"", "empty"),
+        ("data_dir = \"$HOME/ids\"", "in full"),
+        ("store = \"sqlite://$HOME/ids.db\"", "in full"),
+        ("store = \"mysql://127.0.0.1/ids?requireSSL=1\"", "true or false"),
+        ("worker_range = 0-511", "quoted"),
+        ("no_auth = True", "lower case"),
+        ("[cluster]", "no sections"),
     ];
     for (line, cause) in mistakes {
         let (file, builder) = with_file(format!("# settings\n\n{line}\n"));

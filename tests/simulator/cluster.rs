@@ -52,7 +52,7 @@ impl Cluster {
             address: String::new(),
             registry: vec!["registry".into()],
             adopt: false,
-            embedded: false,
+            shared_store: Some("store".into()),
             transactions: *world.pick(&[2, 8]),
             layout: Layout { tick_ms, sequence_bits, ..Layout::LEAF },
             workers: 0..=world.roll(machines.max(2) - 2..=machines) as u32,
