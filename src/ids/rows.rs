@@ -106,6 +106,9 @@ impl Rows {
 
 pub fn no_such_tag(name: &TagName, namesake: Option<&str>) -> Refusal {
     Code::NoTag.because(match namesake {
+        Some(other) if TagName::parse(other.as_bytes()).is_err() => {
+            format!("no tag '{name}', but leaf_alloc has {other:?}, which is not a valid name: mend that row")
+        }
         Some(other) => format!("no tag '{name}', but there is '{other}': use that spelling, or TAG CREATE"),
         None => format!("no tag '{name}': make it with TAG CREATE"),
     })

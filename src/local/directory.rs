@@ -13,6 +13,8 @@ use tokio::sync::Mutex;
 use super::journal::Journal;
 use super::{Disk, Saved};
 
+const STATE: &str = "node.state";
+
 #[derive(Debug, thiserror::Error)]
 pub enum OpenError {
     #[error("the data directory {0} is locked by another leafd: stop that one, or give this one its own --data-dir")]
@@ -38,6 +40,11 @@ impl Directory {
         DirBuilder::new().recursive(true).mode(0o700).create(path).map_err(|error| OpenError::Io(path.into(), error))
     }
 
+    /// Whether a node has ever started there.
+    pub fn is_used(path: &Path) -> bool {
+        path.join(STATE).exists()
+    }
+
     pub fn open(path: &Path) -> Result<(Self, Saved), OpenError> {
         Self::create(path)?;
         let failed = |error| OpenError::Io(path.into(), error);
@@ -46,7 +53,7 @@ impl Directory {
             TryLockError::WouldBlock => OpenError::Locked(path.into()),
             TryLockError::Error(error) => failed(error),
         })?;
-        let state = path.join("node.state");
+        let state = path.join(STATE);
         let (journal, saved) = Journal::open(&state).map_err(|error| match error.kind() {
             io::ErrorKind::InvalidData => OpenError::Damaged(state, error),
             _ => OpenError::Io(state, error),

@@ -43,21 +43,27 @@ impl SqlStore {
         Ok(within(SLOW, columns(&self.pool, "leaf_alloc")).await?.is_empty())
     }
 
-    /// The tags, and the names of deleted tags whose marks live on.
-    pub async fn marked_names(&self) -> Result<Vec<TagName>, Fault> {
-        self.names_where("kind IS NOT NULL OR high_id > 1").await
+    /// Whether the account is denied `leafd_tags`. MySQL says so even if there is no such table.
+    pub async fn hides_own_tags(&self) -> bool {
+        let probe = within(QUICK, self.pool.fetch("SELECT tag FROM leafd_tags WHERE 1 = 0", &[])).await;
+        matches!(probe, Err(Fault::Denied(_)))
+    }
+
+    /// The tags, and the names of deleted tags whose marks live on. Not all need be valid.
+    pub async fn marked_names(&self) -> Result<BTreeSet<String>, Fault> {
+        self.names_where("kind IS NOT NULL OR high_id > 1", Some).await
     }
 
     /// Every name in `leaf_alloc`, and those in `leafd_tags` that meet the condition.
-    async fn names_where(&self, condition: &str) -> Result<Vec<TagName>, Fault> {
+    async fn names_where<T: Ord>(&self, condition: &str, read: fn(String) -> Option<T>) -> Result<BTreeSet<T>, Fault> {
         let own = format!("SELECT tag FROM leafd_tags WHERE {condition}");
         // Sorted as they come, so that a long list keeps no thread from serving.
         let mut names = BTreeSet::new();
         for row in self.fetch_both("SELECT biz_tag FROM leaf_alloc", &own, &[]).await? {
-            names.extend(TagName::parse(row.text(0)?.as_bytes()));
+            names.extend(read(row.text(0)?));
             tokio::task::consume_budget().await;
         }
-        Ok(names.into_iter().collect())
+        Ok(names)
     }
 
     pub(super) fn schema(&self) -> Result<Arc<Schema>, Fault> {
@@ -172,7 +178,7 @@ impl Store for SqlStore {
     }
 
     async fn names(&self) -> Result<Vec<TagName>, Fault> {
-        self.names_where("kind IS NOT NULL").await
+        Ok(Vec::from_iter(self.names_where("kind IS NOT NULL", |name| TagName::parse(name.as_bytes()).ok()).await?))
     }
 
     async fn count(&self) -> Result<u64, Fault> {

@@ -56,6 +56,7 @@ fn a_dry_run_says_what_would_change_and_changes_nothing() {
     node.call("INCR old").int();
     let output = import(&node, &redis.url(), "--dry-run");
     assert!(["old", "new", "dry run"].iter().all(|word| output.to_lowercase().contains(word)), "{output}");
+    assert!(!output.contains("WARN"), "{output}");
     node.restart();
     assert_eq!(node.call("EXISTS new").int(), 0);
     assert!(node.call("INCR old").int() < 50_000);
@@ -73,6 +74,21 @@ fn running_it_again_only_raises() {
     import(&node, &redis.url(), "");
     node.restart();
     assert!(next(&node).iter().zip([111, 611, 5101]).all(|(&next, issued)| next > issued));
+}
+
+#[test]
+fn a_later_run_names_the_counters_that_both_servers_may_have_given_from() {
+    let (redis, node) = (redis_with(&["SET tight 100", "SET roomy 100", "SET unused 100"]), leafd!().start());
+    assert!(!import(&node, &redis.url(), "--margin 10").contains("overlap"));
+    let given = ["tight", "roomy", "today"].map(|tag| node.call(&format!("INCR {tag}")).int());
+    assert_eq!(given, [111, 111, 1]);
+    redis.client().pipeline(&["INCRBY tight 11", "INCRBY roomy 10", "INCRBY unused 11", "INCR today"]);
+
+    let output = import(&node, &redis.url().replace("redis", "VALKEY"), "--dry-run");
+    let mut overlaps: Vec<_> = output.lines().filter_map(|line| line.strip_prefix("overlap ")).collect();
+    overlaps.sort_unstable();
+    let both = "Redis and leafd may both have given";
+    assert_eq!(overlaps, [format!("\"tight\": {both} 111 to 111"), format!("\"today\": {both} 1 to 1")]);
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 use std::process::{Command, Output};
 
-use leafd_support::{Database, Engine, Reply, leafd, run, within};
+use leafd_support::{Database, Engine, NodeBuilder, Reply, leafd, run, within};
 
 use crate::common::{TWO_SECONDS_OR_SO, assert_distinct, assert_names, max_id, one_node};
 
@@ -164,4 +164,58 @@ fn a_deleted_tag_stays_deleted_and_keeps_its_mark() {
     let fresh = leafd!().store(&target).start();
     fresh.call("NEXTID gone").refused("NOTAG", "gone");
     assert!(fresh.call("INCR gone").int() > last);
+}
+
+on_database_servers!(an_account_that_cannot_see_every_tag_imports_none);
+
+fn an_account_that_cannot_see_every_tag_imports_none(engine: Engine) {
+    let ((source, from), target) = (one_node(engine), Database::start(Engine::Sqlite));
+    from.call("TAG CREATE version STRICT").ok();
+    let login = if engine == Engine::MySql { "IDENTIFIED BY" } else { "PASSWORD" };
+    source.sql(&format!("CREATE USER app {login} 'narrow'; GRANT SELECT, UPDATE ON leaf_alloc TO app"));
+    let output = import(&source.url_as("app", "narrow"), &target, &[]);
+    assert!(!output.status.success(), "{output:?}");
+    assert_names(&String::from_utf8_lossy(&output.stderr), &["leafd_tags", "SELECT"]);
+}
+
+#[test]
+fn a_row_whose_name_is_no_tag_is_listed_as_skipped() {
+    let ((source, _node), target) = (one_node(Engine::Sqlite), Database::start(Engine::Sqlite));
+    source.sql("INSERT INTO leaf_alloc (biz_tag, max_id, step) VALUES ('pad ', 7000, 10)");
+    assert_names(&imported(&source, &target, &[]), &["skipped \"pad \"", "space", "1 skipped"]);
+}
+
+#[test]
+fn a_margin_that_would_use_a_tag_up_is_refused() {
+    let [(source, from), (target, to)] = [Engine::Sqlite; 2].map(one_node);
+    from.call("TAG CREATE pin SCRAMBLE DIGITS 6").ok();
+    let first = from.call("NEXTID pin").id();
+    let output = import(&source.url(), &target, &["--margin", "1000000"]);
+    assert!(!output.status.success(), "{output:?}");
+    assert_names(&String::from_utf8_lossy(&output.stdout), &["refused \"pin\"", "margin"]);
+    imported(&source, &target, &[]);
+    assert_ne!(to.call("NEXTID pin").id(), first);
+}
+
+#[test]
+fn it_names_its_target_and_makes_no_store_that_nobody_asked_for() {
+    let ((source, _from), home) = (one_node(Engine::Sqlite), tempfile::tempdir().unwrap());
+    let try_import = |builder: NodeBuilder| {
+        let output = builder.env("XDG_DATA_HOME", home.path()).command().args(["import", &source.url()]).output();
+        let Output { status, stdout, stderr } = output.unwrap();
+        (status.success(), String::from_utf8([stdout, stderr].concat()).unwrap())
+    };
+    let (succeeded, output) = try_import(leafd!());
+    assert!(!succeeded && output.contains("--data-dir") && !home.path().join("leafd").exists(), "{output}");
+
+    let mut node = leafd!().start();
+    let store = node.data_dir().join("leafd.db");
+    let (succeeded, output) = try_import(leafd!().data_dir(node.data_dir()));
+    assert!(succeeded && output.contains(&format!("into sqlite://{}", store.display())), "{output}");
+
+    node.terminate();
+    std::fs::remove_file(&store).unwrap();
+    let (succeeded, output) = try_import(leafd!().data_dir(node.data_dir()));
+    assert!(!succeeded && output.contains("--adopt") && !store.exists(), "{output}");
+    assert!(try_import(leafd!().data_dir(node.data_dir()).switch("--adopt")).0 && store.exists());
 }

@@ -1,12 +1,16 @@
 //! `leafd import`: copies counters in from Redis or from another store. It only raises, so it can be run again.
 
-use std::io::{self, Write};
+mod tally;
+
+use std::io;
+use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use async_trait::async_trait;
 use futures_util::{StreamExt, stream};
 
+use self::tally::{Tally, report};
 use crate::fault::Fault;
 use crate::host::System;
 use crate::ids::name::{Pattern, TagName};
@@ -17,8 +21,6 @@ use crate::local::{Directory, Disk, Local, OpenError, Saved};
 use crate::service::{Parts, Service};
 use crate::settings::{self, Import, Settings};
 use crate::store::{Location, READ_BATCH, SqlStore, Store};
-
-const PROGRESS_INTERVAL: Duration = Duration::from_secs(2);
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -32,6 +34,20 @@ pub enum Error {
     Redis(#[from] redis::RedisError),
     #[error("can't read the source {0}: {1}")]
     Source(String, Fault),
+    #[error(
+        "the account may not read leafd_tags in the source {0}, so any tags and floors there would be left behind: \
+         grant it SELECT on the whole database"
+    )]
+    Hidden(String),
+    #[error(
+        "there is no store at {0}. Give the server's --store, --data-dir or --config; --data-dir may name a new one"
+    )]
+    NoStore(PathBuf),
+    #[error(
+        "a node has run on this data directory, but there is no store at {0}. Give that node's --store or --config, \
+         or --adopt to make a new store there"
+    )]
+    NotItsStore(PathBuf),
     #[error("can't write to the store: {0}. What was imported stays, and it is safe to run this again")]
     Store(String),
     #[error("{0} of the tags were refused")]
@@ -40,20 +56,15 @@ pub enum Error {
 
 pub async fn run(settings: &Settings, request: &Import) -> Result<(), Error> {
     let mut importer = Importer::open(settings, request).await?;
-    let outcome = match request.url.trim().split(':').next() {
-        Some("redis" | "rediss") => importer.copy_redis().await,
+    let outcome = match request.url.trim().to_lowercase().split(':').next() {
+        Some("redis" | "rediss" | "valkey" | "valkeys") => importer.copy_redis().await,
         _ => importer.copy_store().await,
     };
     importer.store.close().await;
     let caveat = if request.dry_run { "dry run, so nothing was changed: " } else { "" };
-    report(format_args!("{caveat}{}", importer.summary()));
+    report(format_args!("{caveat}{}", importer.tally));
     outcome?;
-    if importer.refused > 0 { Err(Error::Refused(importer.refused)) } else { Ok(()) }
-}
-
-/// A reader that leaves early, as `head` does, must not stop the import half done.
-fn report(line: std::fmt::Arguments) {
-    let _ = writeln!(io::stdout(), "{line}");
+    if importer.tally.refused > 0 { Err(Error::Refused(importer.tally.refused)) } else { Ok(()) }
 }
 
 /// An import serves no IDs, so it has no marks to keep, and can run beside a server that has the data directory.
@@ -72,21 +83,23 @@ struct Importer<'a> {
     store: Arc<SqlStore>,
     /// A dry run on a store that a real run would have to make first.
     unmade: bool,
-    made: u64,
-    raised: u64,
-    unchanged: u64,
-    skipped: u64,
-    refused: u64,
-    reported: Instant,
+    tally: Tally,
 }
 
 impl<'a> Importer<'a> {
     async fn open(settings: &Settings, request: &'a Import) -> Result<Self, Error> {
         let (location, options) = (settings.location()?, settings.options(settings.listen)?);
-        if settings.embedded() && !request.dry_run {
-            Directory::create(&settings.data_dir()?)?;
+        if let Some(path) = location.unmade_file().filter(|_| settings.embedded()) {
+            // An import into a store that no server uses would look like a success, and every ID would repeat.
+            match settings.data_dir()? {
+                _ if !settings.names_data_dir() => return Err(Error::NoStore(path)),
+                folder if Directory::is_used(&folder) && !settings.adopt => return Err(Error::NotItsStore(path)),
+                folder if !request.dry_run => Directory::create(&folder)?,
+                _ => {}
+            }
         }
-        let no_file = location.path().is_some_and(|path| !path.exists());
+        let no_file = location.unmade_file().is_some();
+        report(format_args!("importing into {location}"));
         let store = Arc::new(if request.dry_run { SqlStore::source(location) } else { SqlStore::new(location) });
         let local = Local::new(Box::new(NoDisk), Saved::default());
         let parts =
@@ -95,21 +108,10 @@ impl<'a> Importer<'a> {
         let unmade =
             request.dry_run && (no_file || store.is_blank().await.map_err(|fault| Error::Store(fault.to_string()))?);
         if !unmade {
-            service.open_store().await.map_err(|fault| Error::Store(fault.to_string()))?;
+            let opened = if request.dry_run { store.open().await.map(drop) } else { service.open_store().await };
+            opened.map_err(|fault| Error::Store(fault.to_string()))?;
         }
-        let [made, raised, unchanged, skipped, refused] = [0; 5];
-        Ok(Self {
-            request,
-            service,
-            store,
-            unmade,
-            made,
-            raised,
-            unchanged,
-            skipped,
-            refused,
-            reported: Instant::now(),
-        })
+        Ok(Self { request, service, store, unmade, tally: Tally::new() })
     }
 
     async fn copy_redis(&mut self) -> Result<(), Error> {
@@ -131,7 +133,7 @@ impl<'a> Importer<'a> {
                 }
                 let values: Vec<(Option<Vec<u8>>,)> = reads.query_async(&mut redis).await?;
                 let jobs = keys.iter().zip(values).filter_map(|(key, (value,))| {
-                    self.counter(key, value).map_err(|why| self.skip(&String::from_utf8_lossy(key), &why)).ok()
+                    self.counter(key, value).map_err(|why| self.tally.skip(&String::from_utf8_lossy(key), &why)).ok()
                 });
                 let jobs = jobs.collect();
                 self.apply(jobs).await?;
@@ -158,15 +160,21 @@ impl<'a> Importer<'a> {
         let location = location.map_err(|cause| Error::Url(format!("{cause}; or redis://")))?;
         let (source, unread) = (SqlStore::source(location.clone()), |fault| Error::Source(location.to_string(), fault));
         source.open().await.map_err(unread)?;
-        let (mut names, pattern) =
+        if source.hides_own_tags().await {
+            return Err(Error::Hidden(location.to_string()));
+        }
+        let (stored, pattern) =
             (source.marked_names().await.map_err(unread)?, Pattern::new(self.request.pattern.as_bytes()));
-        names.retain(|name| pattern.matches(name.as_str()));
+        let valid =
+            |name: &String| TagName::parse(name.as_bytes()).map_err(|bad| self.tally.skip(name, &bad.message)).ok();
+        let names: Vec<TagName> = stored.iter().filter(|name| pattern.matches(name)).filter_map(valid).collect();
         for names in names.chunks(READ_BATCH) {
             let mut jobs = Vec::new();
             for (name, rows) in names.iter().zip(source.read(names).await.map_err(unread)?) {
-                match rows.check_kind(name, Mark::default()) {
-                    Ok(()) => jobs.push((name.clone(), self.continuation(&rows))),
-                    Err(refusal) => self.skip(name.as_str(), &refusal.message),
+                match rows.check_kind(name, Mark::default()).map(|()| self.continuation(&rows)) {
+                    Ok(Some(job)) => jobs.push((name.clone(), job)),
+                    Ok(None) => self.tally.refuse(name, "the margin would use up all the IDs that it has left"),
+                    Err(refusal) => self.tally.skip(name.as_str(), &refusal.message),
                 }
             }
             self.apply(jobs).await?;
@@ -175,13 +183,17 @@ impl<'a> Importer<'a> {
         Ok(())
     }
 
-    fn continuation(&self, rows: &Rows) -> Job {
+    /// `None` if the margin would exhaust the tag, which nothing could undo.
+    fn continuation(&self, rows: &Rows) -> Option<Job> {
         let own = &rows.own;
         let (kind, description) = (own.kind.clone(), rows.description().into());
         let make = NewTag { kind, start: 1, step: rows.step(), description, rate: own.rate, disabled: own.disabled };
         let mark = Mark { high: rows.next().saturating_add(self.request.margin), ..own.mark };
+        if own.kind.left(mark.high) == 0 && own.kind.left(rows.next()) > 0 {
+            return None;
+        }
         // A deleted tag stays deleted, but its name must not count from 1 again.
-        Job { make: rows.exists().then_some(make), action: Action::Continue(own.kind.clone(), mark) }
+        Some(Job { make: rows.exists().then_some(make), action: Action::Continue(own.kind.clone(), mark) })
     }
 
     async fn apply(&mut self, jobs: Vec<(TagName, Job)>) -> Result<(), Error> {
@@ -190,6 +202,11 @@ impl<'a> Importer<'a> {
             true => vec![Ok(Rows::default()); names.len()],
             false => self.service.read_each(&names).await.map_err(|fault| Error::Store(fault.to_string()))?,
         };
+        for ((name, job), found) in jobs.iter().zip(&found) {
+            if let (Action::Raise(above), Ok(found)) = (&job.action, found) {
+                self.tally.compare(name, above - self.request.margin, found);
+            }
+        }
         let (service, dry_run) = (self.service.clone(), self.request.dry_run);
         let import = async |((name, job), found): ((TagName, Job), Result<Rows, Fault>)| {
             let outcome = async {
@@ -206,33 +223,12 @@ impl<'a> Importer<'a> {
         let mut outcomes = stream::iter(jobs.into_iter().zip(found)).map(import).buffered(service.options.transactions);
         while let Some((outcome, name)) = outcomes.next().await {
             match outcome {
-                Ok(None) => self.unchanged += 1,
-                Ok(Some(plan)) => {
-                    *if plan.made { &mut self.made } else { &mut self.raised } += 1;
-                    let verb = if plan.made { "made" } else { "raised" };
-                    report(format_args!("{verb} {:?}: it goes on from {}", name.as_str(), plan.rows.own.floor));
-                }
-                Err(refusal) if refusal.code == Code::Invalid => {
-                    self.refused += 1;
-                    report(format_args!("refused {:?}: {}", name.as_str(), refusal.message));
-                }
+                Ok(plan) => self.tally.count(&name, plan.as_ref()),
+                Err(refusal) if refusal.code == Code::Invalid => self.tally.refuse(&name, &refusal.message),
                 Err(refusal) => return Err(Error::Store(refusal.message.clone())),
             }
         }
-        if self.reported.elapsed() >= PROGRESS_INTERVAL {
-            self.reported = Instant::now();
-            eprintln!("so far: {}", self.summary());
-        }
+        self.tally.report_progress();
         Ok(())
-    }
-
-    fn skip(&mut self, key: &str, why: &str) {
-        self.skipped += 1;
-        report(format_args!("skipped {key:?}: {why}"));
-    }
-
-    fn summary(&self) -> String {
-        let Self { made, raised, unchanged, skipped, refused, .. } = self;
-        format!("{made} made, {raised} raised, {unchanged} unchanged, {skipped} skipped, {refused} refused")
     }
 }

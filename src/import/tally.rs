@@ -1,0 +1,75 @@
+//! What an import tells its user: a line for each tag that needs one, and the counts.
+
+use std::fmt;
+use std::io::{self, Write};
+use std::time::{Duration, Instant};
+
+use crate::ids::name::TagName;
+use crate::ids::reservation::Plan;
+use crate::ids::rows::Rows;
+
+const PROGRESS_INTERVAL: Duration = Duration::from_secs(2);
+
+/// A reader that leaves early, as `head` does, must not stop the import half done.
+pub fn report(line: fmt::Arguments) {
+    let _ = writeln!(io::stdout(), "{line}");
+}
+
+pub struct Tally {
+    made: u64,
+    raised: u64,
+    unchanged: u64,
+    skipped: u64,
+    pub refused: u64,
+    overlapping: u64,
+    reported: Instant,
+}
+
+impl Tally {
+    pub fn new() -> Self {
+        Self { made: 0, raised: 0, unchanged: 0, skipped: 0, refused: 0, overlapping: 0, reported: Instant::now() }
+    }
+
+    /// A tag that was imported. It has no plan if nothing had to change.
+    pub fn count(&mut self, name: &TagName, plan: Option<&Plan>) {
+        let Some(plan) = plan else { return self.unchanged += 1 };
+        let (count, verb) = if plan.made { (&mut self.made, "made") } else { (&mut self.raised, "raised") };
+        *count += 1;
+        report(format_args!("{verb} {:?}: it goes on from {}", name.as_str(), plan.rows.own.floor));
+    }
+
+    pub fn skip(&mut self, key: &str, why: &str) {
+        self.skipped += 1;
+        report(format_args!("skipped {key:?}: {why}"));
+    }
+
+    pub fn refuse(&mut self, name: &TagName, why: &str) {
+        self.refused += 1;
+        report(format_args!("refused {:?}: {why}", name.as_str()));
+    }
+
+    /// Says so if Redis has counted into what leafd has served. Raising the floor will hide that from a later run.
+    pub fn compare(&mut self, name: &TagName, in_redis: u64, here: &Rows) {
+        let first = here.own.floor.max(1);
+        if in_redis >= first && here.next() > first && here.own.mark.fingerprint.is_some() {
+            self.overlapping += 1;
+            let last = in_redis.min(here.next() - 1);
+            report(format_args!("overlap {:?}: Redis and leafd may both have given {first} to {last}", name.as_str()));
+        }
+    }
+
+    pub fn report_progress(&mut self) {
+        if self.reported.elapsed() >= PROGRESS_INTERVAL {
+            self.reported = Instant::now();
+            eprintln!("so far: {self}");
+        }
+    }
+}
+
+impl fmt::Display for Tally {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let Self { made, raised, unchanged, skipped, refused, overlapping, .. } = self;
+        write!(f, "{made} made, {raised} raised, {unchanged} unchanged, {skipped} skipped, {refused} refused")?;
+        if *overlapping > 0 { write!(f, "; {overlapping} may overlap") } else { Ok(()) }
+    }
+}
