@@ -7,6 +7,7 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use ring::digest::{Digest, SHA256, digest};
 use rustix::net::sockopt::{set_socket_keepalive, set_tcp_keepidle};
 use subtle::ConstantTimeEq;
@@ -99,7 +100,8 @@ pub struct Gateway {
     /// The operator's word that the network is trusted.
     pub no_auth: bool,
     pub limits: Limits,
-    pub tls: Option<TlsAcceptor>,
+    /// It is replaced when the certificate is renewed.
+    pub tls: Option<Mutex<TlsAcceptor>>,
     /// On the monotonic clock.
     started: Duration,
     places: Arc<Semaphore>,
@@ -121,7 +123,7 @@ impl Gateway {
             passwords,
             no_auth,
             limits,
-            tls,
+            tls: tls.map(Mutex::new),
             started,
             places,
             rejected: AtomicU64::new(0),
@@ -192,7 +194,7 @@ impl Gateway {
         let ends = Ends { local, remote };
         // Two tasks, so that a plain connection is not the size of a TLS one.
         if let Some(tls) = &self.tls {
-            let handshake = timeout(self.limits.auth_timeout, tls.accept(stream));
+            let handshake = timeout(self.limits.auth_timeout, tls.lock().accept(stream));
             tokio::spawn(async move {
                 if let Ok(Ok(stream)) = handshake.await {
                     protocol.serve(stream, ends).await;

@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::net::{TcpListener, TcpSocket};
+use tokio::signal::unix::{SignalKind, signal};
 
 use crate::fault::Fault;
 use crate::gateway::{Gateway, Limits};
@@ -15,7 +16,7 @@ use crate::host::System;
 use crate::http::Http;
 use crate::local::{Directory, Local, OpenError};
 use crate::resp::Resp;
-use crate::service::{Parts, Service};
+use crate::service::{Options, Parts, Service};
 use crate::settings::{self, Settings};
 use crate::store::SqlStore;
 
@@ -51,8 +52,9 @@ pub async fn run(settings: &Settings, shutdown: impl Future<Output = ()>) -> Res
     settings.options(settings.listen)?;
     let (directory, saved) = Directory::open(&settings.data_dir()?)?;
     let local = Local::new(Box::new(directory.clone()), saved);
+    let adopt = adopts(settings, &local).await?;
     let used_embedded = local.node().has_embedded_store && local.node().shared_store.is_none();
-    if let Some(path) = location.unmade_file().filter(|_| settings.embedded() && used_embedded && !settings.adopt) {
+    if let Some(path) = location.unmade_file().filter(|_| settings.embedded() && used_embedded && !adopt) {
         return Err(Error::StoreLost(path));
     }
     let resp_listener = listen(settings.listen)?;
@@ -62,7 +64,7 @@ pub async fn run(settings: &Settings, shutdown: impl Future<Output = ()>) -> Res
 
     let store = Arc::new(SqlStore::new(location.clone()));
     let parts = Parts { host: Arc::new(System), store, etcd, local, home: directory.identity()? };
-    let service = Service::new(settings.options(resp_address)?, parts);
+    let service = Service::new(Options { adopt, ..settings.options(resp_address)? }, parts);
     let gateway = Gateway::new(service.clone(), passwords, settings.no_auth, affordable(settings.limits()), tls);
     let resp = Resp::new(gateway.clone());
     tokio::spawn(resp.clone().supervise());
@@ -71,6 +73,7 @@ pub async fn run(settings: &Settings, shutdown: impl Future<Output = ()>) -> Res
         tokio::spawn(gateway.clone().listen(listener, Http::new(gateway.clone())));
     }
 
+    let mut hangups = signal(SignalKind::hangup())?;
     let serving = async {
         service.start().await.map_err(|fault| Error::Start(location.to_string(), fault))?;
         if service.peers.list().is_empty() && !service.has_etcd() {
@@ -81,7 +84,10 @@ pub async fn run(settings: &Settings, shutdown: impl Future<Output = ()>) -> Res
         }
         let http = http_address.map_or("off".into(), |address| address.to_string());
         tracing::info!("ready resp={resp_address} http={http} store={location}");
-        std::future::pending().await
+        loop {
+            hangups.recv().await;
+            renew_certificate(settings, &gateway);
+        }
     };
     let outcome = tokio::select! {
         outcome = serving => outcome,
@@ -93,6 +99,31 @@ pub async fn run(settings: &Settings, shutdown: impl Future<Output = ()>) -> Res
     service.stop().await;
     directory.close().await?;
     outcome.inspect(|()| tracing::info!("stopped"))
+}
+
+/// `--adopt` counts once. Left in a unit or a settings file, it would switch off the checks that it overrides for good.
+async fn adopts(settings: &Settings, local: &Local) -> io::Result<bool> {
+    if !local.node().adopted {
+        return Ok(settings.adopt);
+    }
+    if settings.adopt {
+        tracing::warn!("--adopt has been used, so it is ignored until there has been a start without it: take it out");
+    } else {
+        local.change_node(|node| node.adopted = false);
+        local.flush().await?;
+    }
+    Ok(false)
+}
+
+fn renew_certificate(settings: &Settings, gateway: &Gateway) {
+    match (settings.tls(), &gateway.tls) {
+        (Ok(Some(renewed)), Some(current)) => {
+            *current.lock() = renewed;
+            tracing::info!("SIGHUP: the certificate has been read again");
+        }
+        (Err(error), _) => tracing::warn!("SIGHUP: keeping the old certificate: {error}"),
+        _ => tracing::info!("SIGHUP: there is no certificate to read again, and other settings take a restart"),
+    }
 }
 
 fn listen(address: SocketAddr) -> Result<TcpListener, Error> {

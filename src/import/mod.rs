@@ -18,6 +18,8 @@ use crate::ids::refusal::{Code, Refusal};
 use crate::ids::reservation::{Action, Job, NewTag, plan};
 use crate::ids::rows::{Mark, Rows};
 use crate::local::{Directory, Disk, Local, OpenError, Saved};
+use crate::registry::Registry;
+use crate::registry::records::{NODES, Presence};
 use crate::service::{Parts, Service};
 use crate::settings::{self, Import, Settings};
 use crate::store::{Location, READ_BATCH, SqlStore, Store};
@@ -43,11 +45,10 @@ pub enum Error {
         "there is no store at {0}. Give the server's --store, --data-dir or --config; --data-dir may name a new one"
     )]
     NoStore(PathBuf),
-    #[error(
-        "a node has run on this data directory, but there is no store at {0}. Give that node's --store or --config, \
-         or --adopt to make a new store there"
-    )]
-    NotItsStore(PathBuf),
+    #[error("this data directory's node has lost its store, {0}: restore it, or give --adopt to make a new one")]
+    StoreLost(PathBuf),
+    #[error("this data directory's node serves from {0}: give its --store, or --adopt to fill the embedded store")]
+    NotItsStore(String),
     #[error("can't write to the store: {0}. What was imported stays, and it is safe to run this again")]
     Store(String),
     #[error("{0} of the tags were refused")]
@@ -65,6 +66,18 @@ pub async fn run(settings: &Settings, request: &Import) -> Result<(), Error> {
     report(format_args!("{caveat}{}", importer.tally));
     outcome?;
     if importer.tally.refused > 0 { Err(Error::Refused(importer.tally.refused)) } else { Ok(()) }
+}
+
+/// An import into a store that no server uses would look like a success, and every ID would repeat.
+fn check_embedded(settings: &Settings, path: PathBuf, unmade: bool) -> Result<(), Error> {
+    let node = Directory::peek(&settings.data_dir()?)?;
+    match node.shared_store {
+        _ if settings.adopt => Ok(()),
+        Some(shared) => Err(Error::NotItsStore(shared)),
+        None if unmade && node.has_embedded_store => Err(Error::StoreLost(path)),
+        None if unmade && !settings.names_data_dir() => Err(Error::NoStore(path)),
+        None => Ok(()),
+    }
 }
 
 /// An import serves no IDs, so it has no marks to keep, and can run beside a server that has the data directory.
@@ -89,13 +102,10 @@ struct Importer<'a> {
 impl<'a> Importer<'a> {
     async fn open(settings: &Settings, request: &'a Import) -> Result<Self, Error> {
         let (location, options) = (settings.location()?, settings.options(settings.listen)?);
-        if let Some(path) = location.unmade_file().filter(|_| settings.embedded()) {
-            // An import into a store that no server uses would look like a success, and every ID would repeat.
-            match settings.data_dir()? {
-                _ if !settings.names_data_dir() => return Err(Error::NoStore(path)),
-                folder if Directory::is_used(&folder) && !settings.adopt => return Err(Error::NotItsStore(path)),
-                folder if !request.dry_run => Directory::create(&folder)?,
-                _ => {}
+        if let Some(path) = location.path().filter(|_| settings.embedded()) {
+            check_embedded(settings, path, location.unmade_file().is_some())?;
+            if !request.dry_run {
+                Directory::create(&settings.data_dir()?)?;
             }
         }
         let no_file = location.unmade_file().is_some();
@@ -179,6 +189,11 @@ impl<'a> Importer<'a> {
             }
             self.apply(jobs).await?;
         }
+        // A Leaf table has no registry.
+        for (_, node) in (&source as &dyn Registry).read_all::<Presence>(NODES).await.unwrap_or_default() {
+            let address = node.value.address;
+            report(format_args!("the node at {address:?} still serves from the source: stop it, and import again"));
+        }
         source.close().await;
         Ok(())
     }
@@ -204,7 +219,7 @@ impl<'a> Importer<'a> {
         };
         for ((name, job), found) in jobs.iter().zip(&found) {
             if let (Action::Raise(above), Ok(found)) = (&job.action, found) {
-                self.tally.compare(name, above - self.request.margin, found);
+                self.tally.compare(name, above - self.request.margin, *above, found);
             }
         }
         let (service, dry_run) = (self.service.clone(), self.request.dry_run);

@@ -35,7 +35,8 @@ impl Tally {
         let Some(plan) = plan else { return self.unchanged += 1 };
         let (count, verb) = if plan.made { (&mut self.made, "made") } else { (&mut self.raised, "raised") };
         *count += 1;
-        report(format_args!("{verb} {:?}: it goes on from {}", name.as_str(), plan.rows.own.floor));
+        let own = &plan.rows.own;
+        report(format_args!("{verb} {:?}, {}: it goes on from {}", name.as_str(), own.kind.name(), own.floor));
     }
 
     pub fn skip(&mut self, key: &str, why: &str) {
@@ -48,13 +49,18 @@ impl Tally {
         report(format_args!("refused {:?}: {why}", name.as_str()));
     }
 
-    /// Says so if Redis has counted into what leafd has served. Raising the floor will hide that from a later run.
-    pub fn compare(&mut self, name: &TagName, in_redis: u64, here: &Rows) {
-        let first = here.own.floor.max(1);
-        if in_redis >= first && here.next() > first && here.own.mark.fingerprint.is_some() {
+    /// Says so if Redis has counted into what leafd has served, or if raising the tag `above` will hide that later.
+    pub fn compare(&mut self, name: &TagName, in_redis: u64, above: u64, here: &Rows) {
+        let (name, first) = (name.as_str(), here.own.floor.max(1));
+        if here.next() <= first || here.own.mark.fingerprint.is_none() {
+            return;
+        }
+        if in_redis >= first {
             self.overlapping += 1;
             let last = in_redis.min(here.next() - 1);
-            report(format_args!("overlap {:?}: Redis and leafd may both have given {first} to {last}", name.as_str()));
+            report(format_args!("overlap {name:?}: Redis and leafd may both have given {first} to {last}"));
+        } else if above >= first {
+            report(format_args!("watch {name:?}: Redis must stay below {first}, which a later run can't check"));
         }
     }
 

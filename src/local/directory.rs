@@ -11,7 +11,7 @@ use async_trait::async_trait;
 use tokio::sync::Mutex;
 
 use super::journal::Journal;
-use super::{Disk, Saved};
+use super::{Disk, Node, Saved};
 
 const STATE: &str = "node.state";
 
@@ -40,9 +40,13 @@ impl Directory {
         DirBuilder::new().recursive(true).mode(0o700).create(path).map_err(|error| OpenError::Io(path.into(), error))
     }
 
-    /// Whether a node has ever started there.
-    pub fn is_used(path: &Path) -> bool {
-        path.join(STATE).exists()
+    /// What is saved of the node that has the directory, and may be running on it.
+    pub fn peek(path: &Path) -> Result<Node, OpenError> {
+        let state = path.join(STATE);
+        match Journal::read(&state) {
+            Err(error) if error.kind() != io::ErrorKind::NotFound => Err(OpenError::Io(state, error)),
+            saved => Ok(saved.unwrap_or_default().node.unwrap_or_default()),
+        }
     }
 
     pub fn open(path: &Path) -> Result<(Self, Saved), OpenError> {

@@ -44,12 +44,16 @@ impl Journal {
         Ok((Self { path: path.into(), file, size: bytes.len(), end }, saved))
     }
 
+    pub fn read(path: &Path) -> io::Result<Saved> {
+        Ok(parse(&fs::read(path)?)?.0)
+    }
+
     pub fn append(&mut self, changes: Saved) -> io::Result<()> {
         let frame = frame(&changes)?;
         if self.end + frame.len() > self.size {
             // If this fails, `file` may no longer be the one at `path`. So the next append must come here too.
             self.end = self.size;
-            let (mut saved, _) = parse(&fs::read(&self.path)?)?;
+            let mut saved = Self::read(&self.path)?;
             saved.apply(changes);
             *self = Self::create(&self.path, &saved)?;
             return Ok(());

@@ -36,6 +36,9 @@ pub struct Node {
     pub registry: Vec<String>,
     /// Where the store was when this node last served from it, unless it was the embedded one.
     pub shared_store: Option<String>,
+    /// A start with `--adopt` has had its effect, and none has gone without the flag since.
+    #[serde(default)]
+    pub adopted: bool,
     /// The embedded store has been made, so an empty one is damage and not a first start.
     pub has_embedded_store: bool,
     /// The embedded store was copied along with this state, and must not pass for the original.

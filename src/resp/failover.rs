@@ -1,17 +1,20 @@
 //! Asks the peers directly how they are, and moves Sentinel clients when the master changes. It needs no etcd.
 
 use std::collections::BTreeMap;
+use std::error::Error;
 use std::sync::Arc;
 use std::time::Duration;
 
 use redis::aio::MultiplexedConnection;
+use redis::{IntoConnectionInfo, RedisConnectionInfo};
 use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::{sleep, timeout};
 
 use super::Resp;
 use super::commands::split_address;
+use crate::gateway::{Gateway, Role};
 use crate::ids::grant::Token;
-use crate::service::{Health, Service};
+use crate::service::Health;
 
 const PROBE_INTERVAL: Duration = Duration::from_millis(300);
 /// A peer that takes longer counts as frozen. With the intervals, that is noticed within 2 s.
@@ -27,7 +30,7 @@ pub async fn watch(resp: &Resp) {
         let mut departed = std::mem::take(&mut probes);
         for peer in service.peers.list() {
             let (node, address) = (peer.presence.node, peer.presence.address);
-            let start = || tasks.spawn(probe(service.clone(), node, address.clone(), resp.gateway.tls.is_some()));
+            let start = || tasks.spawn(probe(resp.gateway.clone(), node, address.clone()));
             probes.insert((node, address.clone()), departed.remove(&(node, address.clone())).unwrap_or_else(start));
         }
         departed.values().for_each(AbortHandle::abort);
@@ -52,34 +55,48 @@ pub async fn watch(resp: &Resp) {
     }
 }
 
-async fn probe(service: Arc<Service>, node: Token, address: String, tls: bool) {
+async fn probe(gateway: Arc<Gateway>, node: Token, address: String) {
     // The certificate goes unchecked: nothing secret is sent, and no answer can lead to a duplicate.
-    let url = if tls { format!("rediss://{address}/#insecure") } else { format!("redis://{address}") };
-    let mut connection = None;
+    let (url, how) = match gateway.tls {
+        Some(_) => (format!("rediss://{address}/#insecure"), "over TLS"),
+        None => (format!("redis://{address}"), "without TLS"),
+    };
+    let (service, mut connection, mut connected, mut silent) = (&gateway.service, None, Duration::ZERO, false);
     loop {
         let asked = service.host.monotonic();
+        // A peer that has a password would cut this connection off, and count a refusal.
+        if gateway.passwords.anonymous() == Role::Nobody && asked > connected + gateway.limits.auth_timeout / 2 {
+            (connection, connected) = (None, asked);
+        }
         let answer = timeout(PROBE_TIMEOUT, async {
-            // A peer that has a password closes this connection now and then, so one failure means nothing.
+            // The first failure may only have found a connection that the peer had closed.
             match ask(&url, &mut connection).await {
-                None => ask(&url, &mut connection).await,
+                Err(_) => ask(&url, &mut connection).await,
                 answer => answer,
             }
         });
-        service.peers.probed(node, asked, answer.await.ok().flatten());
+        let answer = answer.await.unwrap_or_else(|late| Err(late.into()));
+        if let (false, Err(cause)) = (std::mem::replace(&mut silent, answer.is_err()), &answer) {
+            tracing::info!("the peer at {address:?} does not answer {how}: {:?}", cause.to_string());
+        }
+        service.peers.probed(node, asked, answer.ok());
         sleep(PROBE_INTERVAL).await;
     }
 }
 
 /// The connection is put back only if it answered.
-async fn ask(url: &str, kept: &mut Option<MultiplexedConnection>) -> Option<Health> {
+async fn ask(url: &str, kept: &mut Option<MultiplexedConnection>) -> Result<Health, Box<dyn Error + Send + Sync>> {
     let mut connection = match kept.take() {
         Some(connection) => connection,
         None => {
+            // CLIENT SETINFO would need the password.
+            let nameless = RedisConnectionInfo::default().set_skip_set_lib_name();
+            let client = redis::Client::open(url.into_connection_info()?.set_redis_settings(nameless))?;
             let unhurried = redis::AsyncConnectionConfig::new().set_response_timeout(None).set_connection_timeout(None);
-            redis::Client::open(url).ok()?.get_multiplexed_async_connection_with_config(&unhurried).await.ok()?
+            client.get_multiplexed_async_connection_with_config(&unhurried).await?
         }
     };
-    let text: String = redis::cmd("SENTINEL").arg("HEALTH").query_async(&mut connection).await.ok()?;
+    let text: String = redis::cmd("SENTINEL").arg("HEALTH").query_async(&mut connection).await?;
     *kept = Some(connection);
-    serde_json::from_str(&text).ok()
+    Ok(serde_json::from_str(&text)?)
 }

@@ -293,7 +293,7 @@ impl Session {
     #[inline(always)]
     pub(super) fn permit<'w, 'a>(&self, found: Found<'w, 'a>) -> Result<Found<'w, 'a>, Refusal> {
         let command = found.0;
-        self.require(command.role, command.name)?;
+        self.require(command.role)?;
         let subscribes = matches!(command.handler, Handler::Subscription(_));
         if subscribes && self.transaction.open {
             return Err(Code::Err.because("Command not allowed inside a transaction"));
@@ -309,13 +309,14 @@ impl Session {
     }
 
     #[inline]
-    pub(super) fn require(&self, role: Role, command: &str) -> Result<(), Refusal> {
+    pub(super) fn require(&self, role: Role) -> Result<(), Refusal> {
         match self.role {
             own if own >= role => Ok(()),
             Role::Nobody => Err(Code::NoAuth.because("Authentication required.")),
-            _ => Err(Code::NoPerm.because(format!(
-                "this user has no permissions to run the '{command}' command: it needs the admin password"
-            ))),
+            _ => {
+                Err(Code::NoPerm
+                    .because("this user has no permissions to run this command: it needs the admin password"))
+            }
         }
     }
 

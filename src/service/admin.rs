@@ -47,7 +47,12 @@ impl Service {
         only_new: bool,
         arrival: Arrival,
     ) -> Result<bool, Refusal> {
-        match self.current(name, arrival).await? {
+        let mut current = self.current(name, arrival).await?;
+        // Only the row knows how far the other nodes have taken a strict tag.
+        if current.is_some() && !only_new && self.kind(name, arrival).await? == Kind::Strict {
+            current = Some(self.rows(name, arrival).await?.next() - 1);
+        }
+        match current {
             Some(_) if only_new => return Ok(false),
             Some(current) if value < current => {
                 if let Kind::Scrambled { .. } = self.kind(name, arrival).await? {

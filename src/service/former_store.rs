@@ -8,28 +8,27 @@ use crate::fault::Fault;
 use crate::ids::grant::Token;
 
 impl Service {
-    /// The shared store that this node last served from, if the settings now name another place.
+    /// The shared store that this node last served from, if the settings name another place and nobody has said why.
     pub(super) fn former_store(&self) -> Option<String> {
-        self.local.node().shared_store.filter(|former| Some(former) != self.options.shared_store.as_ref())
+        let former = self.local.node().shared_store.filter(|_| !self.options.adopt);
+        former.filter(|former| Some(former) != self.options.shared_store.as_ref())
     }
 
-    /// The same, unless the operator answers for the change, or an etcd that knows the right store will check it.
-    pub(super) fn unexplained_move(&self) -> Option<String> {
-        let same_etcd = self.has_etcd() && self.knows_registry(&self.local.node());
-        self.former_store().filter(|_| !self.options.adopt && !same_etcd)
-    }
-
-    /// A replica or a restored dump has the id of its original. `id` is `None` if the account can't read it.
+    /// A replica or a restored dump has the id of its original. `id` is `None` if the store has none to show.
     pub(super) fn check_move(&self, id: Option<Token>) -> Result<(), Fault> {
-        let Some(former) = self.unexplained_move() else { return Ok(()) };
-        let former_id = self.local.node().cluster.and_then(|cluster| cluster.store);
-        if !self.options.embedded() && id.zip(former_id).is_none_or(|(id, former_id)| id == former_id) {
-            return Ok(());
-        }
+        let Some(former) = self.former_store() else { return Ok(()) };
+        let node = self.local.node();
+        // The same etcd knows which store is the cluster's by now, and pairing will ask it.
+        let same_etcd = self.has_etcd() && self.knows_registry(&node);
+        let doubt = match id.zip(node.cluster.and_then(|cluster| cluster.store)) {
+            Some((id, former_id)) if id == former_id || same_etcd => return Ok(()),
+            None if !self.options.embedded() => ", or the account can't show that they are the same",
+            _ => "",
+        };
         Err(Fault::Misconfigured(format!(
-            "this data directory has served from another store, {former}, and on this one it could repeat the IDs of \
-             other nodes. Set store as it was. To move on purpose, stop every node, copy the tags with leafd import, \
-             and start each once with --adopt"
+            "this data directory has served from another store, {former}{doubt}. On this one it could repeat the IDs \
+             of other nodes, so set store as it was. To move on purpose, stop every node, copy the tags with leafd \
+             import, and start each once with --adopt"
         )))
     }
 

@@ -205,7 +205,9 @@ impl Service {
             self.check_layout(recorded, "this data directory")?;
         }
         // Before an embedded store is made where none belongs.
-        self.check_move(None)?;
+        if self.options.embedded() {
+            self.check_move(None)?;
+        }
         fatal(self.open_store().await)?;
         // Tags are served before pairing has quite ended, and only this task brings a bypassed witness back.
         self.spawn(Self::keep_witness);

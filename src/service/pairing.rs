@@ -63,7 +63,7 @@ struct StoreSide {
 
 impl Service {
     pub(super) fn hold_segments_until_checked(&self) {
-        let unchecked = match self.unexplained_move() {
+        let unchecked = match self.former_store() {
             Some(former) => format!("that its store is the one that it had at {former}"),
             None if self.has_etcd() => "with etcd that its store is the cluster's".into(),
             None => return,
@@ -90,6 +90,11 @@ impl Service {
     pub(super) fn knows_registry(&self, node: &Node) -> bool {
         let same_name = node.cluster.as_ref().is_some_and(|cluster| cluster.etcd == self.etcd_name());
         same_name && node.registry.iter().any(|place| self.options.registry.contains(place))
+    }
+
+    /// Whether this node had peers, as far as it knows, in another registry than the one that it is set to use.
+    fn has_left_registry(&self, node: &Node) -> bool {
+        node.shared_store.is_some() && node.cluster.is_some() && !self.knows_registry(node)
     }
 
     fn etcd_name(&self) -> Option<String> {
@@ -137,7 +142,8 @@ impl Service {
             }
             // What was checked before still holds while etcd is down.
             let node = self.local.node();
-            let same_store = |saved: &Cluster| limited || store.as_ref().is_ok_and(|own| saved.store == Some(own.id));
+            let unmoved = limited && self.former_store().is_none();
+            let same_store = |saved: &Cluster| unmoved || store.as_ref().is_ok_and(|own| saved.store == Some(own.id));
             if self.knows_registry(&node) && node.cluster.as_ref().is_some_and(same_store) {
                 *self.pairing.segments.lock() = Ok(());
             }
@@ -145,6 +151,8 @@ impl Service {
         }
         if self.check_paired().is_ok() && (store.is_ok() || limited) {
             self.remember_store();
+            let settled = limited || !self.pairing.adopt.load(SeqCst);
+            self.local.change_node(|node| node.adopted |= self.options.adopt && settled);
         }
         // Nodes of an etcd show in the store too, so that --adopt sees them from any registry.
         if self.has_etcd() && store.is_ok() {
@@ -155,11 +163,16 @@ impl Service {
 
     /// A store at a new address is used only once it has shown itself to be the old one.
     fn admit_store(&self, store: &Result<StoreSide, Fault>, limited: bool) -> Result<(), Fault> {
-        if self.unexplained_move().is_none() {
+        if self.former_store().is_none() {
             return Ok(());
         }
         if let (Err(fault), false) = (store, limited) {
-            return Err(fault.clone());
+            // Tags stay held meanwhile. Snowflake IDs need only the etcd that the node had.
+            return if self.knows_registry(&self.local.node()) && self.has_etcd() {
+                Ok(())
+            } else {
+                Err(fault.clone())
+            };
         }
         if let Err(fault) = self.check_move(store.as_ref().ok().map(|store| store.id)) {
             *self.pairing.segments.lock() = Err(fault.to_string());
@@ -203,6 +216,10 @@ impl Service {
             let recorded = store.as_ref().and_then(|store| store.cluster.as_ref()).map(|entry| &entry.value);
             let mut other_registry = match recorded {
                 Some(recorded) if self.has_etcd() => (recorded.id != cluster.id).then(|| recorded.etcd.clone()),
+                // With the store silent, the data directory is the only witness to the pair.
+                None if store.is_none() && self.has_left_registry(&node) && !self.options.adopt => {
+                    node.cluster.clone().filter(|saved| saved.id != cluster.id).map(|saved| saved.etcd)
+                }
                 _ => (cluster.etcd != self.etcd_name()).then(|| cluster.etcd.clone()),
             };
             let own_store = store.as_ref().map(|store| store.id);
@@ -267,7 +284,7 @@ impl Service {
                 etcd: self.etcd_name(),
                 store: None,
                 layout: self.options.layout,
-                not_before: self.former_store().map_or_else(Time::default, |_| self.past_old_registry()),
+                not_before: if self.has_left_registry(node) { self.past_old_registry() } else { Time::default() },
             },
         }
     }

@@ -122,7 +122,10 @@ impl Tag {
         if want.need(buffered).least <= state.left {
             return Ok(());
         }
-        Err(Code::Exhausted.because(format!("tag '{}' has {} IDs left", self.name, state.left + buffered)))
+        // What a scrambled tag has left would give away how many it has given.
+        let hidden = matches!(self.kind(), Some(Kind::Scrambled { .. }));
+        let left = if hidden { "too few".into() } else { (state.left + buffered).to_string() };
+        Err(Code::Exhausted.because(format!("tag '{}' has {left} IDs left", self.name)))
     }
 
     /// What a strict tag has left over is of no use to a new request.

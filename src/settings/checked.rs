@@ -5,11 +5,6 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio_rustls::TlsAcceptor;
-use tokio_rustls::rustls::ServerConfig;
-use tokio_rustls::rustls::pki_types::pem::PemObject;
-use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
-
 use super::{Error, Settings, expanded};
 use crate::gateway::{Limits, Passwords};
 use crate::ids::kind::Kind;
@@ -23,12 +18,6 @@ use crate::store::Location;
 impl Settings {
     fn require(&self, holds: bool, key: &str, cause: impl ToString) -> Result<(), Error> {
         if holds { Ok(()) } else { Err(self.bad(key, cause)) }
-    }
-
-    fn file(&self, key: &str, path: Option<&PathBuf>) -> Result<Option<Vec<u8>>, Error> {
-        let read =
-            |path: &PathBuf| std::fs::read(path).map_err(|error| self.bad(key, format!("{}: {error}", path.display())));
-        path.map(read).transpose()
     }
 
     pub fn data_dir(&self) -> Result<PathBuf, Error> {
@@ -46,8 +35,12 @@ impl Settings {
         self.store.is_none()
     }
 
+    fn embedded_file(&self) -> Result<PathBuf, Error> {
+        Ok(self.data_dir()?.join("leafd.db"))
+    }
+
     pub fn location(&self) -> Result<Location, Error> {
-        let Some(url) = &self.store else { return Ok(Location::file(&self.data_dir()?.join("leafd.db"))) };
+        let Some(url) = &self.store else { return Ok(Location::file(&self.embedded_file()?)) };
         let parsed = Location::parse(url, self.store_user.as_deref(), self.store_password.as_deref());
         let location = parsed.map_err(|cause| self.bad("store", format!("the URL is not valid: {cause}")))?;
         let Some(path) = location.path() else { return Ok(location) };
@@ -76,9 +69,9 @@ impl Settings {
         let paired = self.etcd_user.is_some() == self.etcd_password.is_some();
         self.require(paired, "etcd_user", "etcd_user and etcd_password go together")?;
         self.require(self.etcd_cert.is_some() == self.etcd_key.is_some(), "etcd_cert", "it goes with etcd_key")?;
-        let authority = self.file("etcd_ca", self.etcd_ca.as_ref())?;
+        let authority = self.pem("etcd_ca", self.etcd_ca.as_ref())?;
         let identity =
-            self.file("etcd_cert", self.etcd_cert.as_ref())?.zip(self.file("etcd_key", self.etcd_key.as_ref())?);
+            self.pem("etcd_cert", self.etcd_cert.as_ref())?.zip(self.pem("etcd_key", self.etcd_key.as_ref())?);
         let secure = endpoints.iter().all(|endpoint| endpoint.starts_with("https:"));
         self.require(secure || authority.is_none() && identity.is_none(), "etcd", "certificates need https:// URLs")?;
         Ok(Some(Arc::new(Etcd::new(EtcdOptions {
@@ -129,12 +122,13 @@ impl Settings {
             (1, _) => return Err(self.bad("auto_offset", "it must be less than auto_stride")),
             (stride, offset) => Kind::strided(stride, offset).map_err(|bad| self.bad("auto_stride", &bad.message))?,
         };
+        let is_embedded = location.path().is_some_and(|path| self.embedded_file().is_ok_and(|own| own == path));
         Ok(Options {
             cluster: self.cluster.clone(),
             address: self.advertise.clone().unwrap_or_else(|| bound.to_string()),
             registry: if endpoints.is_empty() { vec![location.to_string()] } else { endpoints },
             adopt: self.adopt,
-            shared_store: (!self.embedded()).then(|| location.to_string()),
+            shared_store: (!is_embedded).then(|| location.identity()),
             // SQLite's share one sync, so more is better. A server's each take a connection.
             transactions: if location.path().is_some() { 128 } else { 8 },
             layout,
@@ -168,29 +162,5 @@ impl Settings {
             self.require(private || self.password.is_some() || self.no_auth, key, advice)?;
         }
         Ok(Passwords::new(self.password.as_deref(), self.admin_password.as_deref()))
-    }
-
-    pub fn tls(&self) -> Result<Option<TlsAcceptor>, Error> {
-        let (chain, key) =
-            match (self.file("tls_cert", self.tls_cert.as_ref())?, self.file("tls_key", self.tls_key.as_ref())?) {
-                (None, None) => return Ok(None),
-                (Some(chain), Some(key)) => (chain, key),
-                (Some(_), None) => return Err(self.bad("tls_cert", "it goes with tls_key (--tls-key)")),
-                (None, Some(_)) => return Err(self.bad("tls_key", "it goes with tls_cert (--tls-cert)")),
-            };
-        let chain: Vec<_> = CertificateDer::pem_slice_iter(&chain).map_while(Result::ok).collect();
-        self.require(!chain.is_empty(), "tls_cert", "the file holds no PEM certificate")?;
-        let key = PrivateKeyDer::from_pem_slice(&key)
-            .map_err(|_| self.bad("tls_key", "the file holds no PEM private key"))?;
-        #[expect(
-            deprecated,
-            reason = "ring has no post-quantum key exchange, but etcd's and the store's TLS use it too"
-        )]
-        let provider = tokio_rustls::rustls::crypto::ring::default_provider();
-        let builder = ServerConfig::builder_with_provider(provider.into()).with_safe_default_protocol_versions();
-        let config = builder.and_then(|builder| builder.with_no_client_auth().with_single_cert(chain, key));
-        let config =
-            config.map_err(|error| self.bad("tls_key", format!("it doesn't go with the certificate: {error}")))?;
-        Ok(Some(Arc::new(config).into()))
     }
 }

@@ -2,6 +2,7 @@
 
 mod checked;
 mod sources;
+mod tls;
 mod variables;
 
 use std::net::{SocketAddr, ToSocketAddrs};

@@ -123,6 +123,21 @@ impl Location {
         }
     }
 
+    /// All that decides which tables are reached. On PostgreSQL, the user and the options choose the schema.
+    pub fn identity(&self) -> String {
+        match self {
+            Self::MySql(options) if let Some(socket) = options.get_socket() => {
+                format!("{self} at {}", socket.display())
+            }
+            Self::Postgres(options) => {
+                let socket = options.get_socket().map(|socket| format!(" at {}", socket.display())).unwrap_or_default();
+                let with = options.get_options().map(|options| format!(" with {options}")).unwrap_or_default();
+                format!("{self}{socket} as {}{with}", options.get_username())
+            }
+            _ => self.to_string(),
+        }
+    }
+
     /// The store's file, if it is missing or empty.
     pub fn unmade_file(&self) -> Option<PathBuf> {
         self.path().filter(|path| !path.metadata().is_ok_and(|file| file.len() > 0))

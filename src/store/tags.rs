@@ -24,7 +24,7 @@ const OWN_COLUMNS: &str = "tag, kind, step, description, rate, disabled, floor_i
 
 pub struct SqlStore {
     pub(super) pool: Pool,
-    writable: bool,
+    pub(super) writable: bool,
     schema: Mutex<Option<Arc<Schema>>>,
 }
 

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use leafd_support::{Client, Database, Engine, Node, Reply, leafd, run};
+use leafd_support::{Client, Database, Engine, Node, Reply, eventually, leafd, run};
 
 use crate::{ADMIN_PASSWORD, PASSWORD};
 
@@ -96,6 +96,33 @@ fn with_an_admin_password_the_other_only_gets_ids() {
     all_succeed(&mut admin, &allowed);
     admin.call(&format!("AUTH {PASSWORD}")).ok();
     admin.call("TAG LIST").refused("NOPERM", "admin");
+}
+
+#[test]
+fn only_an_admin_is_told_what_an_alarm_is_about() {
+    let store = Database::start(Engine::Sqlite);
+    let node = leafd!().store(&store).env("LEAFD_ADMIN_PASSWORD", ADMIN_PASSWORD).start();
+    let mut admin = logged_in(&node, ADMIN_PASSWORD);
+    admin.call("TAG CREATE invoice SCRAMBLE").ok();
+    node.call("NEXTID invoice").id();
+    store.sql("UPDATE leafd_tags SET high_id = 1");
+    node.wait_for_alarm("rewind");
+    let public = Client::connect(node.addr()).call("INFO").text();
+    assert!(public.contains("alarms:rewind") && !public.contains("goes on from"), "{public}");
+    assert!(admin.call("INFO").text().contains("goes on from 1001"));
+}
+
+#[test]
+fn peers_that_watch_each_other_are_refused_nothing() {
+    let store = Database::start(Engine::Sqlite);
+    let builder = leafd!().store(&store).env("LEAFD_PASSWORD", PASSWORD);
+    let (node, _peer) = (builder.start(), builder.start());
+    let mut client = logged_in(&node, PASSWORD);
+    eventually("the peer's second connection", || {
+        let info = client.call("INFO").text();
+        !["received:1\r", "received:2\r"].iter().any(|few| info.contains(few))
+    });
+    assert!(client.call("INFO").text().contains("total_error_replies:0\r"));
 }
 
 #[test]

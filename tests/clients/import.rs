@@ -89,6 +89,8 @@ fn a_later_run_names_the_counters_that_both_servers_may_have_given_from() {
     overlaps.sort_unstable();
     let both = "Redis and leafd may both have given";
     assert_eq!(overlaps, [format!("\"tight\": {both} 111 to 111"), format!("\"today\": {both} 1 to 1")]);
+    let output = import(&node, &redis.url(), "--margin 10");
+    assert!(output.contains("watch \"roomy\": Redis must stay below 111"), "{output}");
 }
 
 #[test]

@@ -1,8 +1,10 @@
 //! TLS on the Redis port, with redis-cli as the client.
 
+use std::fs;
 use std::process::Command;
 
 use leafd_support::{Certs, Client, Database, Engine, Node, NodeBuilder, eventually, leafd, run};
+use rustix::process::Signal;
 
 use crate::PASSWORD;
 use crate::tools::tool;
@@ -60,6 +62,66 @@ fn a_missing_or_mismatched_file_stops_the_start() {
         let refusal = builder.start_fails();
         assert!(refusal.to_lowercase().contains(cause), "{cause}: {refusal}");
     }
+}
+
+fn openssl(args: &str, certs: &Certs) {
+    run(Command::new("openssl").args(args.split(' ')).current_dir(certs.key.parent().unwrap()));
+}
+
+#[test]
+fn files_work_as_people_save_and_join_them() {
+    let certs = Certs::generate();
+    let [cert, authority, key] = [&certs.cert, &certs.ca, &certs.key].map(|path| fs::read_to_string(path).unwrap());
+    fs::write(&certs.cert, format!("\u{feff}{}{authority}", cert.trim_end())).unwrap();
+    fs::write(&certs.key, format!("\u{feff}{key}")).unwrap();
+    let node = with_tls(&certs).start();
+    let shown = run(Command::new("openssl").args(["s_client", "-showcerts", "-connect", &node.addr().to_string()]));
+    assert_eq!(shown.matches("BEGIN CERTIFICATE").count(), 2, "{shown}");
+}
+
+#[test]
+fn a_certificate_or_key_that_cannot_serve_names_the_cause() {
+    let certs = Certs::generate();
+    let [cert, authority] = [&certs.cert, &certs.ca].map(|path| fs::read_to_string(path).unwrap());
+    let beside = |name| certs.key.with_file_name(name);
+    fs::write(beside("cut.pem"), cert.clone() + &authority[..200]).unwrap();
+    fs::write(beside("reversed.pem"), authority + &cert).unwrap();
+    openssl("pkey -in key.pem -aes128 -passout pass:phrase -out locked.pem", &certs);
+    openssl("genpkey -algorithm EC -pkeyopt ec_paramgen_curve:P-521 -out p521.pem", &certs);
+    let cases = [
+        ("--tls-cert", "cut.pem", "cut short"),
+        ("--tls-cert", "reversed.pem", "first certificate"),
+        ("--tls-cert", "key.pem", "no PEM certificate"),
+        ("--tls-key", "locked.pem", "passphrase"),
+        ("--tls-key", "p521.pem", "P-384"),
+    ];
+    for (flag, file, cause) in cases {
+        let refusal = with_tls(&certs).flag(flag, beside(file)).start_fails();
+        assert!(refusal.contains(cause), "{cause}: {refusal}");
+    }
+}
+
+#[test]
+fn sighup_takes_a_renewed_certificate_and_keeps_the_old_one_if_that_is_broken() {
+    let (old, new) = (Certs::generate(), Certs::generate());
+    let mut node = with_tls(&old).start();
+    fs::copy(&new.cert, &old.cert).unwrap();
+    node.signal(Signal::HUP);
+    node.wait_for_log("keeping the old certificate");
+    assert_eq!(run(&mut over_tls("redis-cli", &node, &old, "NEXTID")), "1\n");
+
+    fs::copy(&new.key, &old.key).unwrap();
+    node.signal(Signal::HUP);
+    node.wait_for_log("has been read again");
+    assert_eq!(run(&mut over_tls("redis-cli", &node, &new, "NEXTID")), "2\n");
+}
+
+#[test]
+fn a_peer_that_differs_in_tls_is_named_in_the_log() {
+    let (certs, store) = (Certs::generate(), Database::start(Engine::Sqlite));
+    let (secure, plain) = (with_tls(&certs).store(&store).start(), leafd!().store(&store).start());
+    secure.wait_for_log(&format!("{}\" does not answer over TLS", plain.addr()));
+    plain.wait_for_log(&format!("{}\" does not answer without TLS", secure.addr()));
 }
 
 #[test]

@@ -41,6 +41,35 @@ fn a_node_that_brings_another_registry_takes_no_worker() {
 }
 
 #[test]
+fn a_node_that_brings_another_registry_takes_no_worker_while_its_store_is_down() {
+    let mut cluster = Cluster::start();
+    let mut node = cluster.node().start();
+    worker(&node);
+    cluster.database.kill();
+    node.restart_with(|same| same.flag("--cluster", "typo"));
+    node.wait_for_alarm("pairing");
+    node.call("SNOWID").refused("TRYAGAIN", "another registry, the etcd cluster 'leafd'");
+    assert_eq!(cluster.etcd.ctl(&["get", "--prefix", "--keys-only", "typo/"]).trim(), "");
+}
+
+#[test]
+fn a_node_whose_account_hides_the_pairing_keeps_to_its_store_and_its_etcd() {
+    let cluster = Cluster::on(Engine::MySql, Etcd::builder());
+    cluster.database.sql(include_str!("../fixtures/leaf_desc.sql"));
+    cluster.database.sql("CREATE USER app IDENTIFIED BY 'narrow'; GRANT SELECT, UPDATE ON leaf_alloc TO app");
+    let mut node = cluster.node().flag("--store", cluster.database.url_as("app", "narrow")).start();
+    let last = retried(&node, "SNOWID").id();
+    retried(&node, "NEXTID Shipment").id();
+    assert_names(&node.restart_fails(|same| same.without("--store")), &["another store"]);
+    assert!(cluster.key("cluster")["store"].is_null());
+
+    node.restart_with(|same| same.flag("--cluster", "renamed"));
+    node.call("SNOWID").refused("TRYAGAIN", "another registry, the etcd cluster 'leafd'");
+    node.restart_with(|same| same.switch("--adopt"));
+    assert!(retried(&node, "SNOWID").id() > last);
+}
+
+#[test]
 fn adopting_a_store_is_refused_while_a_node_lives_and_repeats_nothing_after() {
     let (cluster, other) = (Cluster::start(), Database::start(Engine::Postgres));
     let mut old = cluster.node().start();

@@ -68,6 +68,10 @@ fn the_embedded_store_moves_to_a_shared_database() {
     assert!(leafd!().store(&shared).start().call("NEXTID orders").id() > last);
     lone.restart_with(|builder| builder.store(&shared));
     assert!(lone.call("NEXTID orders").id() > last);
+
+    let into_leftover = leafd!().data_dir(lone.data_dir()).command().args(["import", &shared.url()]).output().unwrap();
+    assert!(!into_leftover.status.success(), "{into_leftover:?}");
+    assert_names(&String::from_utf8_lossy(&into_leftover.stderr), &["serves from postgres://", "--store"]);
 }
 
 #[test]
@@ -78,7 +82,7 @@ fn it_only_raises_and_can_be_run_again() {
         node.call(&format!("TAG CREATE behind START {behind}")).ok();
     }
     for summary in ["0 made, 2 raised, 0 unchanged", "0 made, 0 raised, 2 unchanged"] {
-        assert_names(&imported(&source, &target, &[]), &[summary]);
+        assert_names(&imported(&source, &target, &[]), &[summary, &format!("{}\" still serves", from.addr())]);
         assert_eq!([max_id(&target, "ahead"), max_id(&target, "behind")], [9000, 7000]);
     }
 

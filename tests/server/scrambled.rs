@@ -19,7 +19,7 @@ fn exhaust(node: &Node) -> Vec<i64> {
     let mut ids = Vec::new();
     for count in [100_000, 10_000, 1000, 100, 10, 1] {
         let (more, refusal) = drain(node, &format!("MNEXTID t {count}"));
-        refusal.refused("EXHAUSTED", "");
+        refusal.refused("EXHAUSTED", "too few");
         ids.extend(more);
     }
     ids

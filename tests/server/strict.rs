@@ -86,3 +86,13 @@ fn waiting_requests_and_pipelines_share_reservations() {
     let for_the_crowd = writes() - for_the_pipeline;
     assert!(for_the_crowd <= 20, "{for_the_crowd} writes for 100 clients");
 }
+
+#[test]
+fn set_below_what_another_node_has_given_is_an_error() {
+    let (_database, [first, second]) = nodes(Engine::Sqlite);
+    first.call("TAG CREATE v STRICT").ok();
+    assert_eq!([first.call("INCR v").int(), second.call("INCRBY v 100").int()], [1, 101]);
+    first.call("SET v 6").refused("INVALID", "already at 101");
+    first.call("SET v 101").ok();
+    assert_eq!(first.call("INCR v").int(), 102);
+}

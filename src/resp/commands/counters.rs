@@ -83,7 +83,7 @@ pub fn set(session: &mut Session, mut args: Args) -> Outcome {
         }
     }
     if !only_new {
-        session.require(Role::Admin, "set")?;
+        session.require(Role::Admin)?;
     }
     later(session, |service, arrival| async move {
         let applies = !only_old || service.current(&name, arrival).await?.is_some();

@@ -3,6 +3,7 @@
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::{Outcome, now};
+use crate::gateway::Role;
 use crate::resp::args::Args;
 use crate::resp::reply::Reply;
 use crate::resp::session::Session;
@@ -64,7 +65,9 @@ fn leafd(session: &Session) -> Fields {
         "rewinds": service.stats.rewinds.get(),
         "alarms": alarms.iter().map(|raised| raised.alarm.name()).collect::<Vec<_>>().join(","),
     ];
-    fields.extend(alarms.iter().map(|raised| ("alarm", format!("{}: {}", raised.alarm.name(), raised.message))));
+    // A message may name a host, or give away a scrambled tag's counter.
+    let explained = alarms.iter().filter(|_| session.role == Role::Admin);
+    fields.extend(explained.map(|raised| ("alarm", format!("{}: {}", raised.alarm.name(), raised.message))));
     fields
 }
 

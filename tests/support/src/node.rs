@@ -225,6 +225,10 @@ impl Node {
         self.stop_with(Signal::TERM)
     }
 
+    pub fn signal(&mut self, signal: Signal) {
+        self.process.signal(signal);
+    }
+
     /// Sends a signal and waits for the exit.
     #[track_caller]
     pub fn stop_with(&mut self, signal: Signal) -> ExitStatus {
