@@ -126,7 +126,7 @@ impl Settings {
         Ok(Options {
             cluster: self.cluster.clone(),
             address: self.advertise.clone().unwrap_or_else(|| bound.to_string()),
-            registry: if endpoints.is_empty() { vec![location.to_string()] } else { endpoints },
+            registry: if endpoints.is_empty() { vec![location.identity()] } else { endpoints },
             adopt: self.adopt,
             shared_store: (!is_embedded).then(|| location.identity()),
             // SQLite's share one sync, so more is better. A server's each take a connection.
