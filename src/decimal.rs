@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use bytes::BytesMut;
 
-use crate::ids::kind::{Kind, Numbering};
+use crate::ids::kind::Kind;
 use crate::ids::spans::Spans;
 
 /// JavaScript clients misread RESP integers near and above 2^53.
@@ -78,23 +78,23 @@ pub fn write_run(out: &mut BytesMut, mut ids: Range<u64>, form: Form) {
     }
 }
 
-/// Writes the IDs at `positions` of a tag. With no numbering, the positions are the IDs.
+/// Writes the IDs at `positions` of a tag. With no kind, the positions are the IDs.
 #[inline]
-pub fn write_span(out: &mut BytesMut, numbering: Option<&Numbering>, positions: Range<u64>, form: Form) {
-    match numbering.filter(|numbering| !matches!(numbering.kind, Kind::Plain | Kind::Strict)) {
+pub fn write_span(out: &mut BytesMut, kind: Option<&Kind>, positions: Range<u64>, form: Form) {
+    match kind.filter(|kind| !matches!(kind, Kind::Plain | Kind::Strict)) {
         None if positions.end - positions.start == 1 => write_id(out, positions.start, form),
         None => write_run(out, positions, form),
-        Some(numbering) => positions.for_each(|position| write_id(out, numbering.id(position), form)),
+        Some(kind) => kind.ids(positions).for_each(|id| write_id(out, id, form)),
     }
 }
 
 /// Writes and removes the first of `spans`: as many as take a fraction of a millisecond, so that a bulk reply can
 /// let other connections have their turn.
-pub fn write_some(out: &mut BytesMut, numbering: Option<&Numbering>, spans: &mut Spans, form: Form) {
-    let mut allowance = if numbering.is_some_and(|numbering| numbering.scrambler.is_some()) { 1024 } else { 8192 };
+pub fn write_some(out: &mut BytesMut, kind: Option<&Kind>, spans: &mut Spans, form: Form) {
+    let mut allowance = if matches!(kind, Some(Kind::Scrambled { .. })) { 1024 } else { 8192 };
     while let Some(span) = spans.pop(allowance) {
         allowance -= span.end - span.start;
-        write_span(out, numbering, span, form);
+        write_span(out, kind, span, form);
     }
 }
 

@@ -110,8 +110,8 @@ fn lines(mut ids: Taken) -> Body {
 }
 
 fn next_lines(ids: &mut Taken) -> BytesMut {
-    let ((numbering, spans), mut out) = (ids.parts(), BytesMut::new());
-    write_some(&mut out, numbering, spans, Form::Line);
+    let ((kind, spans), mut out) = (ids.parts(), BytesMut::new());
+    write_some(&mut out, kind, spans, Form::Line);
     out
 }
 

@@ -4,6 +4,7 @@
 //! only on a strided tag.
 
 use std::fmt;
+use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
@@ -103,6 +104,19 @@ impl Kind {
         }
     }
 
+    pub fn scrambler(&self) -> Option<Scrambler> {
+        if let Self::Scrambled { digits, key } = self { Some(Scrambler::new(key, *digits)) } else { None }
+    }
+
+    pub fn ids(&self, positions: Range<u64>) -> impl Iterator<Item = u64> {
+        let scrambler = self.scrambler();
+        positions.map(move |at| scrambler.as_ref().map_or_else(|| self.value(at), |scrambler| scrambler.scramble(at)))
+    }
+
+    pub fn id(&self, position: u64) -> u64 {
+        self.ids(position..position + 1).next().expect("the range has one position")
+    }
+
     /// How many IDs there are from `value` on.
     pub fn left(&self, value: u64) -> u64 {
         let end = match *self {
@@ -116,29 +130,6 @@ impl Kind {
         match self {
             Self::Plain | Self::Strict => Ok(()),
             _ => Err(Code::Invalid.because(format!("a {} tag has no consecutive IDs: use MNEXTID", self.name()))),
-        }
-    }
-}
-
-/// A kind, ready to make IDs.
-pub struct Numbering {
-    pub kind: Kind,
-    pub scrambler: Option<Box<Scrambler>>,
-}
-
-impl Numbering {
-    pub fn new(kind: Kind) -> Self {
-        let scrambler = match &kind {
-            Kind::Scrambled { digits, key } => Some(Box::new(Scrambler::new(key, *digits))),
-            _ => None,
-        };
-        Self { kind, scrambler }
-    }
-
-    pub fn id(&self, position: u64) -> u64 {
-        match &self.scrambler {
-            Some(scrambler) => scrambler.scramble(position),
-            None => self.kind.value(position),
         }
     }
 }

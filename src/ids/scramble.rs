@@ -1,12 +1,17 @@
 //! Maps a counter one-to-one onto the numbers of exactly N digits, with FF1 (NIST SP 800-38G).
 
+use std::rc::Rc;
+
 use aes::Aes128Enc;
+use aes::cipher::consts::U16;
+use aes::cipher::{BlockCipherEncClosure, BlockCipherEncrypt, BlockSizeUser, KeyInit, KeySizeUser};
 use fpe::ff1::{FF1, NumeralString, Operations};
 
 use super::kind::Key;
 
+/// It is made for each span of IDs, which costs less than threads counting references to one.
 pub struct Scrambler {
-    cipher: FF1<Aes128Enc>,
+    cipher: FF1<SharedAes>,
     digits: u8,
 }
 
@@ -44,6 +49,31 @@ impl Scrambler {
     }
 }
 
+/// The crate clones its cipher in every round, and copying the round keys would take a quarter of the time.
+#[derive(Clone)]
+struct SharedAes(Rc<Aes128Enc>);
+
+impl KeySizeUser for SharedAes {
+    type KeySize = U16;
+}
+
+impl BlockSizeUser for SharedAes {
+    type BlockSize = U16;
+}
+
+impl KeyInit for SharedAes {
+    fn new(key: &aes::cipher::Key<Self>) -> Self {
+        Self(Aes128Enc::new(key).into())
+    }
+}
+
+impl BlockCipherEncrypt for SharedAes {
+    #[inline]
+    fn encrypt_with_backend(&self, work: impl BlockCipherEncClosure<BlockSize = U16>) {
+        self.0.encrypt_with_backend(work);
+    }
+}
+
 const POWERS_OF_TEN: [u64; 19] = {
     let mut powers = [1; 19];
     let mut exponent = 1;
@@ -71,6 +101,7 @@ impl Decimal {
     }
 
     /// A half has at most 9 digits, so a round's output has 8 bytes.
+    #[inline(always)]
     fn reduce(&self, round: impl Iterator<Item = u8>) -> u64 {
         round.fold(0, |number: u64, byte| number << 8 | u64::from(byte)) % self.modulus()
     }

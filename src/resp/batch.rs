@@ -15,7 +15,6 @@ use super::request::{Words, framed, parse};
 use super::session::{Done, FULL, Run, Session, TURN, Work};
 use crate::decimal::{Form, write_id, write_some, write_span};
 use crate::ids::buffer::Want;
-use crate::ids::kind::Numbering;
 use crate::ids::name::TagName;
 use crate::ids::refusal::Refusal;
 use crate::ids::spans::Spans;
@@ -68,8 +67,8 @@ pub struct Ids {
 impl Ids {
     /// For an array, whose header is written. Says whether it is complete.
     pub fn write_some(&mut self, out: &mut BytesMut) -> bool {
-        let (numbering, spans) = self.taken.parts();
-        write_some(out, numbering, spans, self.form);
+        let (kind, spans) = self.taken.parts();
+        write_some(out, kind, spans, self.form);
         spans.is_empty()
     }
 }
@@ -162,17 +161,17 @@ fn write(
     form: Form,
     out: &mut BytesMut,
 ) -> usize {
-    let numbering: Option<&Numbering> = tag.map(|tag| tag.numbering());
+    let kind = tag.map(|tag| tag.numbering());
     match shape {
         Shape::One => {
             let count = spans.total();
-            spans.for_each(|span| write_span(out, numbering, span, form));
+            spans.for_each(|span| write_span(out, kind, span, form));
             return count as usize;
         }
         Shape::Array(count) => {
             write_header(out, b'*', count as i64);
             let mut spans = spans;
-            write_some(out, numbering, &mut spans, form);
+            write_some(out, kind, &mut spans, form);
             if !spans.is_empty() {
                 *work = Some(Work::Bulk(Box::new(Ids { taken: Taken { tag: tag.cloned(), spans }, shape, form })));
             }

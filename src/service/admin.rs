@@ -6,7 +6,7 @@ use tokio::sync::oneshot;
 
 use super::status::TagStatus;
 use super::{Arrival, Service};
-use crate::ids::kind::{Key, Kind, Numbering};
+use crate::ids::kind::{Key, Kind};
 use crate::ids::name::TagName;
 use crate::ids::refusal::{Code, Refusal};
 use crate::ids::reservation::{Action, Changes, Job, NewTag, Plan};
@@ -74,9 +74,9 @@ impl Service {
     pub fn last_given(&self, name: &[u8]) -> Option<u64> {
         let tag = self.loaded(name)?;
         let state = tag.state.lock();
-        let (last, numbering) = (state.last?, tag.numbering());
-        let floor = if numbering.scrambler.is_some() { 0 } else { state.floor.saturating_sub(1) };
-        Some(numbering.id(last).max(floor))
+        let (last, kind) = (state.last?, tag.numbering());
+        let floor = if matches!(kind, Kind::Scrambled { .. }) { 0 } else { state.floor.saturating_sub(1) };
+        Some(kind.id(last).max(floor))
     }
 
     /// Redis's GET: the last ID that this node gave, else the last that anyone reserved.
@@ -87,9 +87,7 @@ impl Service {
         let rows = self.rows(name, arrival).await?;
         Ok(rows.exists().then(|| match (&rows.own.kind, rows.next() - 1) {
             // The counter itself would give away the volume.
-            (kind @ Kind::Scrambled { .. }, counter @ 1..) => {
-                Numbering::new(kind.clone()).id(counter.min(kind.left(1)))
-            }
+            (kind @ Kind::Scrambled { .. }, counter @ 1..) => kind.id(counter.min(kind.left(1))),
             (_, value) => value,
         }))
     }
@@ -109,7 +107,7 @@ impl Service {
         let Kind::Scrambled { digits, .. } = kind else {
             return Err(Code::Invalid.because(format!("tag '{name}' is {}, not scrambled", kind.name())));
         };
-        let counter = Numbering::new(kind).scrambler.and_then(|scrambler| scrambler.unscramble(id));
+        let counter = kind.scrambler().and_then(|scrambler| scrambler.unscramble(id));
         counter.ok_or_else(|| Code::Invalid.because(format!("the IDs of tag '{name}' have {digits} digits")))
     }
 

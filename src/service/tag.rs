@@ -11,7 +11,7 @@ use tokio::sync::oneshot;
 use super::status::TagStatus;
 use crate::host::Host;
 use crate::ids::buffer::{Buffer, Want};
-use crate::ids::kind::{Kind, Numbering};
+use crate::ids::kind::Kind;
 use crate::ids::name::TagName;
 use crate::ids::rate::Bucket;
 use crate::ids::refusal::{Code, Refusal};
@@ -24,7 +24,7 @@ const HISTORY_LENGTH: usize = 30;
 pub struct Tag {
     pub name: TagName,
     /// Set by the first reservation. A tag whose kind changes is retired and loaded anew.
-    pub(super) numbering: OnceLock<Numbering>,
+    kind: OnceLock<Kind>,
     pub(super) state: Mutex<State>,
     /// Held from the start of a transaction until its result is in `state`, so results apply in the store's order.
     /// A tag is retired only by whoever holds this.
@@ -64,16 +64,16 @@ pub(super) struct Waiter {
 
 impl Tag {
     pub(super) fn new(name: TagName) -> Self {
-        Self { name, numbering: OnceLock::new(), state: Mutex::default(), turn: tokio::sync::Mutex::default() }
+        Self { name, kind: OnceLock::new(), state: Mutex::default(), turn: tokio::sync::Mutex::default() }
     }
 
     /// Turns the positions that the tag has given into IDs.
-    pub fn numbering(&self) -> &Numbering {
-        self.numbering.get().expect("a tag that has given positions is loaded")
+    pub fn numbering(&self) -> &Kind {
+        self.kind().expect("a tag that has given positions is loaded")
     }
 
     pub(super) fn kind(&self) -> Option<&Kind> {
-        self.numbering.get().map(|numbering| &numbering.kind)
+        self.kind.get()
     }
 
     /// `Ok(None)` if the request must wait for a refill.
@@ -164,7 +164,7 @@ impl Tag {
 
     /// Takes in a committed range, and serves the waiters from it in order, before any newcomer can: none starves.
     pub(super) fn deliver(&self, rows: &Rows, range: Range<u64>, reservation: u64, host: &dyn Host) {
-        let kind = &self.numbering.get_or_init(|| Numbering::new(rows.own.kind.clone())).kind;
+        let kind = self.kind.get_or_init(|| rows.own.kind.clone());
         let state = &mut *self.state.lock();
         (state.left, state.make) = (kind.left(rows.next()), false);
         self.raise_floor(state, rows.own.floor);

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::{Arrival, IfMissing, Service, Snowflakes, Tag};
 use crate::ids::buffer::Want;
-use crate::ids::kind::Numbering;
+use crate::ids::kind::Kind;
 use crate::ids::name::TagName;
 use crate::ids::refusal::Refusal;
 use crate::ids::spans::Spans;
@@ -16,7 +16,7 @@ pub struct Taken {
 }
 
 impl Taken {
-    pub fn parts(&mut self) -> (Option<&Numbering>, &mut Spans) {
+    pub fn parts(&mut self) -> (Option<&Kind>, &mut Spans) {
         (self.tag.as_ref().map(|tag| tag.numbering()), &mut self.spans)
     }
 }

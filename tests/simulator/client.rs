@@ -127,7 +127,7 @@ impl Client {
         let spans: Vec<_> = spans.collect();
         check_count(want, spans.iter().map(|span| span.end - span.start).sum(), spans.len());
         for span in spans {
-            self.site.segments.lock().sent(process, name, &tag.numbering().kind, span, before);
+            self.site.segments.lock().sent(process, name, tag.numbering(), span, before);
         }
         self.kept = Some(tag);
         Ok(())
