@@ -41,7 +41,9 @@ impl Service {
                 self.start_clock();
                 return true;
             }
-            Verdict::Agree if mark.since(wall) > GIVEN_UP && self.options.pinned.is_none() => {
+            Verdict::Agree
+                if mark.since(wall) > GIVEN_UP && !self.used_mark_is_near(wall) && self.options.pinned.is_none() =>
+            {
                 self.start_afresh();
                 return true;
             }
@@ -74,6 +76,12 @@ impl Service {
     fn highest_mark(&self) -> Time {
         let node = self.local.node();
         node.grant.map_or(node.used, |grant| grant.from.max(node.used))
+    }
+
+    /// P3: too near to be given up, though not yet near enough to wait out. A grant that is far ahead is no reason to.
+    fn used_mark_is_near(&self, wall: Time) -> bool {
+        let lead = self.local.node().used.since(wall);
+        WAITED_OUT < lead && lead <= GIVEN_UP
     }
 
     /// P1 needs no mark here: the old worker's record still covers every ID that this node gave, and the new node

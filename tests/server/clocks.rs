@@ -1,8 +1,10 @@
 //! A wall clock that goes wrong on a lone node, which has no peer to ask.
 
-use leafd_support::{FakeClock, Load, Node, eventually_some, leafd};
+use leafd::ids::time::Time;
+use leafd::local::{Directory, Local};
+use leafd_support::{Engine, FakeClock, Load, Node, eventually_some, leafd};
 
-use crate::common::{assert_safe, retried, worker_of};
+use crate::common::{assert_safe, nodes, retried, unix_ms, worker_of};
 
 const HOUR_MS: i64 = 3_600_000;
 
@@ -59,4 +61,25 @@ fn a_clock_that_was_years_ahead_is_got_over_on_an_admins_word() {
 
 fn next_snowflake(node: &Node) -> i64 {
     eventually_some("a snowflake ID", || Some(node.call("SNOWID")).filter(|reply| reply.code().is_none())).id()
+}
+
+#[test]
+fn a_grant_far_ahead_is_given_up_without_the_used_mark_that_is_near() {
+    let (_database, [peer, mut node]) = nodes(Engine::Sqlite);
+    [&peer, &node].iter().for_each(|node| drop(retried(node, "SNOWID")));
+    node.terminate();
+    let used = unix_ms() + 18_000;
+    {
+        let (directory, saved) = Directory::open(&node.data_dir()).unwrap();
+        let local = Local::new(Box::new(directory), saved);
+        local.change_node(|state| {
+            let grant = state.grant.as_mut().unwrap();
+            (state.used, grant.from, grant.until) = (Time(used), Time(used + 3_600_000), Time(used + 7_200_000));
+        });
+        tokio::runtime::Runtime::new().unwrap().block_on(local.flush()).unwrap();
+    }
+    node.restart();
+    let served = || Some(node.call("SNOWID")).filter(|reply| reply.code().is_none());
+    let id = eventually_some("the mark to be waited out", served).id();
+    assert!(node.call(&format!("SNOWINFO {id}")).field("timestamp").id() >= used);
 }
