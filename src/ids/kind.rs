@@ -104,7 +104,7 @@ impl Kind {
         }
     }
 
-    pub fn scrambler(&self) -> Option<Scrambler> {
+    fn scrambler(&self) -> Option<Scrambler> {
         if let Self::Scrambled { digits, key } = self { Some(Scrambler::new(key, *digits)) } else { None }
     }
 

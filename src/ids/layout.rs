@@ -2,14 +2,11 @@
 
 use std::fmt;
 use std::ops::{Range, RangeInclusive};
-use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
 use super::refusal::{Code, Refusal};
-use super::time::Time;
-
-const DAY: Duration = Duration::from_secs(24 * 3600);
+use super::time::{DAY, Time};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct WorkerId(pub u32);

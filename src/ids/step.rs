@@ -2,11 +2,12 @@
 
 use std::time::Duration;
 
+use super::time::DAY;
+
 /// A database outage of this many seconds should go unnoticed.
 const COVER_SECONDS: u64 = 600;
 /// A range is at most this many times what the process has served, so that a burst or a restart loop burns few IDs.
 const GROWTH: u64 = 16;
-const DAY: Duration = Duration::from_secs(24 * 3600);
 
 /// What one waiting request lacks.
 #[derive(Clone, Copy, Debug)]

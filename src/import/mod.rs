@@ -102,13 +102,13 @@ struct Importer<'a> {
 impl<'a> Importer<'a> {
     async fn open(settings: &Settings, request: &'a Import) -> Result<Self, Error> {
         let (location, options) = (settings.location()?, settings.options(settings.listen)?);
+        let no_file = location.unmade_file().is_some();
         if let Some(path) = location.path().filter(|_| settings.embedded()) {
-            check_embedded(settings, path, location.unmade_file().is_some())?;
+            check_embedded(settings, path, no_file)?;
             if !request.dry_run {
                 Directory::create(&settings.data_dir()?)?;
             }
         }
-        let no_file = location.unmade_file().is_some();
         report(format_args!("importing into {location}"));
         let store = Arc::new(if request.dry_run { SqlStore::source(location) } else { SqlStore::new(location) });
         let local = Local::new(Box::new(NoDisk), Saved::default());

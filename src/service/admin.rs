@@ -11,6 +11,7 @@ use crate::ids::name::TagName;
 use crate::ids::refusal::{Code, Refusal};
 use crate::ids::reservation::{Action, Changes, Job, NewTag, Plan};
 use crate::ids::rows::Rows;
+use crate::ids::scramble::Scrambler;
 
 pub struct TagInfo {
     pub rows: Rows,
@@ -104,10 +105,10 @@ impl Service {
     /// The counter behind a scrambled ID.
     pub async fn decode(self: &Arc<Self>, name: &TagName, id: u64, arrival: Arrival) -> Result<u64, Refusal> {
         let kind = self.kind(name, arrival).await?;
-        let Kind::Scrambled { digits, .. } = kind else {
+        let Kind::Scrambled { digits, key } = &kind else {
             return Err(Code::Invalid.because(format!("tag '{name}' is {}, not scrambled", kind.name())));
         };
-        let counter = kind.scrambler().and_then(|scrambler| scrambler.unscramble(id));
+        let counter = Scrambler::new(key, *digits).unscramble(id);
         counter.ok_or_else(|| Code::Invalid.because(format!("the IDs of tag '{name}' have {digits} digits")))
     }
 

@@ -17,11 +17,9 @@ impl Service {
     /// A replica or a restored dump has the id of its original. `id` is `None` if the store has none to show.
     pub(super) fn check_move(&self, id: Option<Token>) -> Result<(), Fault> {
         let Some(former) = self.former_store() else { return Ok(()) };
-        let node = self.local.node();
-        // The same etcd knows which store is the cluster's by now, and pairing will ask it.
-        let same_etcd = self.has_etcd() && self.knows_registry(&node);
-        let doubt = match id.zip(node.cluster.and_then(|cluster| cluster.store)) {
-            Some((id, former_id)) if id == former_id || same_etcd => return Ok(()),
+        let doubt = match id.zip(self.local.node().cluster.and_then(|cluster| cluster.store)) {
+            // The same etcd knows which store is the cluster's by now, and pairing will ask it.
+            Some((id, former_id)) if id == former_id || self.has_same_etcd() => return Ok(()),
             None if !self.options.embedded() => ", or the account can't show that they are the same",
             _ => "",
         };

@@ -92,6 +92,10 @@ impl Service {
         same_name && node.registry.iter().any(|place| self.options.registry.contains(place))
     }
 
+    pub(super) fn has_same_etcd(&self) -> bool {
+        self.has_etcd() && self.knows_registry(&self.local.node())
+    }
+
     /// Whether this node had peers, as far as it knows, in another registry than the one that it is set to use.
     fn has_left_registry(&self, node: &Node) -> bool {
         node.shared_store.is_some() && node.cluster.is_some() && !self.knows_registry(node)
@@ -168,11 +172,7 @@ impl Service {
         }
         if let (Err(fault), false) = (store, limited) {
             // Tags stay held meanwhile. Snowflake IDs need only the etcd that the node had.
-            return if self.knows_registry(&self.local.node()) && self.has_etcd() {
-                Ok(())
-            } else {
-                Err(fault.clone())
-            };
+            return if self.has_same_etcd() { Ok(()) } else { Err(fault.clone()) };
         }
         if let Err(fault) = self.check_move(store.as_ref().ok().map(|store| store.id)) {
             *self.pairing.segments.lock() = Err(fault.to_string());
