@@ -18,7 +18,6 @@ use crate::ids::refusal::{Code, Refusal};
 use crate::ids::reservation::{Action, Job, NewTag, plan};
 use crate::ids::rows::{Mark, Rows};
 use crate::local::{Directory, Disk, Local, OpenError, Saved};
-use crate::registry::Registry;
 use crate::registry::records::{NODES, Presence};
 use crate::service::{Parts, Service};
 use crate::settings::{self, Import, Settings};
@@ -190,7 +189,7 @@ impl<'a> Importer<'a> {
             self.apply(jobs).await?;
         }
         // A Leaf table has no registry.
-        for (_, node) in (&source as &dyn Registry).read_all::<Presence>(NODES).await.unwrap_or_default() {
+        for (_, node) in source.registry().read_all::<Presence>(NODES).await.unwrap_or_default() {
             let address = node.value.address;
             report(format_args!("the node at {address:?} still serves from the source: stop it, and import again"));
         }

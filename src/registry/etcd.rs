@@ -5,13 +5,13 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use etcd_client::{
-    Certificate, Client, Compare, CompareOp, ConnectOptions, Error, GetOptions, Identity, PutOptions, TlsOptions, Txn,
-    TxnOp, TxnOpResponse,
+    Certificate, Client, Compare, CompareOp, ConnectOptions, Error, GetOptions, GetResponse, Identity, PutOptions,
+    TlsOptions, Txn, TxnOp, TxnOpResponse,
 };
 use parking_lot::Mutex;
 
 use super::diagnosis::diagnose;
-use super::{Registry, Swap};
+use super::{Change, Registry, Swap};
 use crate::fault::{Fault, within};
 
 /// For one call to one member. It covers a login, which etcd makes slow on purpose.
@@ -30,6 +30,7 @@ pub struct EtcdOptions {
     pub identity: Option<(Vec<u8>, Vec<u8>)>,
 }
 
+#[derive(Default)]
 pub struct Etcd {
     options: EtcdOptions,
     clients: Vec<Mutex<Option<Client>>>,
@@ -43,13 +44,7 @@ pub struct Etcd {
 impl Etcd {
     pub fn new(options: EtcdOptions) -> Self {
         let clients = options.endpoints.iter().map(|_| Mutex::new(None)).collect();
-        Self {
-            options,
-            clients,
-            preferred: AtomicUsize::new(0),
-            proven: AtomicBool::new(false),
-            lease: AtomicI64::new(0),
-        }
+        Self { options, clients, ..Self::default() }
     }
 
     fn key(&self, key: &str) -> String {
@@ -129,13 +124,14 @@ impl Etcd {
     }
 }
 
+fn value(found: &GetResponse) -> Result<Option<String>, Error> {
+    found.kvs().first().map(|pair| Ok(pair.value_str()?.into())).transpose()
+}
+
 #[async_trait]
 impl Registry for Etcd {
     async fn get(&self, key: &str) -> Result<Option<String>, Fault> {
-        self.call(|mut client| async move {
-            client.get(self.key(key), None).await?.kvs().first().map(|pair| Ok(pair.value_str()?.into())).transpose()
-        })
-        .await
+        self.call(|mut client| async move { value(&client.get(self.key(key), None).await?) }).await
     }
 
     async fn list(&self, prefix: &str) -> Result<Vec<(String, String)>, Fault> {
@@ -160,23 +156,25 @@ impl Registry for Etcd {
         }
     }
 
-    async fn swap(&self, key: &str, old: Option<&str>, new: &str) -> Result<Swap, Fault> {
-        let key = self.key(key);
-        let key = key.as_str();
+    async fn swap(&self, changes: &[Change]) -> Result<Swap, Fault> {
+        // etcd limits each of the three lists, not their sum.
+        let (mut unchanged, mut puts, mut gets) = (Vec::new(), Vec::new(), Vec::new());
+        for Change { key, old, new } in changes {
+            unchanged.push(match old {
+                Some(old) => Compare::value(self.key(key), CompareOp::Equal, old.as_str()),
+                None => Compare::version(self.key(key), CompareOp::Equal, 0),
+            });
+            puts.push(TxnOp::put(self.key(key), new.as_str(), None));
+            gets.push(TxnOp::get(self.key(key), None));
+        }
+        let swap = &Txn::new().when(unchanged).and_then(puts).or_else(gets);
         self.call(|mut client| async move {
-            let unchanged = match old {
-                Some(old) => Compare::value(key, CompareOp::Equal, old),
-                None => Compare::version(key, CompareOp::Equal, 0),
-            };
-            let swap = Txn::new().when([unchanged]).and_then([TxnOp::put(key, new, None)]);
-            let answer = client.txn(swap.or_else([TxnOp::get(key, None)])).await?;
-            match answer.op_responses().first() {
-                _ if answer.succeeded() => Ok(Swap::Done),
-                Some(TxnOpResponse::Get(current)) if !current.kvs().is_empty() => {
-                    Ok(Swap::Lost(Some(current.kvs()[0].value_str()?.into())))
-                }
-                _ => Ok(Swap::Lost(None)),
-            }
+            let answer = client.txn(swap.clone()).await?;
+            let held = answer.op_responses().into_iter().map(|response| match response {
+                TxnOpResponse::Get(found) => value(&found),
+                _ => Ok(None),
+            });
+            if answer.succeeded() { Ok(Swap::Done) } else { held.collect::<Result<_, _>>().map(Swap::Lost) }
         })
         .await
     }

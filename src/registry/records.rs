@@ -3,7 +3,7 @@
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::{Registry, Swap};
+use super::{Change, Registry, Swap};
 use crate::fault::Fault;
 use crate::ids::grant::Token;
 use crate::ids::layout::{Layout, WorkerId};
@@ -82,13 +82,26 @@ impl dyn Registry {
     where
         T: Serialize + DeserializeOwned,
     {
-        let new = Entry::from(new);
-        let outcome = self.swap(key, entry.as_ref().map(|old| old.text.as_str()), &new.text).await?;
-        let done = outcome == Swap::Done;
-        *entry = match outcome {
-            Swap::Done => Some(new),
-            Swap::Lost(current) => current.map(|text| Entry::parse(key, text)).transpose()?,
+        self.replace_all(vec![(key.into(), entry, new)]).await
+    }
+
+    /// Replaces all the entries or none, and says which. Either way each entry ends as what its key holds.
+    pub async fn replace_all<T>(&self, changes: Vec<(String, &mut Option<Entry<T>>, T)>) -> Result<bool, Fault>
+    where
+        T: Serialize + DeserializeOwned,
+    {
+        let texts = Vec::from_iter(changes.iter().map(|(key, entry, new)| Change {
+            key: key.clone(),
+            old: entry.as_ref().map(|old| old.text.clone()),
+            new: json(new),
+        }));
+        let Swap::Lost(held) = self.swap(&texts).await? else {
+            changes.into_iter().for_each(|(_, entry, new)| *entry = Some(new.into()));
+            return Ok(true);
         };
-        Ok(done)
+        for ((key, entry, _), text) in changes.into_iter().zip(held) {
+            *entry = text.map(|text| Entry::parse(&key, text)).transpose()?;
+        }
+        Ok(false)
     }
 }

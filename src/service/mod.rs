@@ -277,7 +277,7 @@ impl Service {
     }
 
     fn registry(&self) -> &(dyn Registry + 'static) {
-        self.etcd.as_deref().unwrap_or(&*self.store)
+        self.etcd.as_deref().unwrap_or(self.store.registry())
     }
 
     fn spawn<F: Future<Output = ()> + Send + 'static>(self: &Arc<Self>, task: impl FnOnce(Arc<Self>) -> F) {

@@ -160,7 +160,7 @@ impl Service {
         }
         // Nodes of an etcd show in the store too, so that --adopt sees them from any registry.
         if self.has_etcd() && store.is_ok() {
-            let _ = self.announce(&*self.store).await;
+            let _ = self.announce(self.store.registry()).await;
         }
         outcome
     }
@@ -185,7 +185,7 @@ impl Service {
     }
 
     async fn read_store_side(&self) -> Result<StoreSide, Fault> {
-        let store: &dyn Registry = &*self.store;
+        let store = self.store.registry();
         let mut id = store.read(STORE_ID).await?;
         let is_copy = self.options.embedded() && self.local.node().embedded_store_is_copy;
         if id.is_none() || is_copy {
@@ -245,7 +245,7 @@ impl Service {
                     continue;
                 }
                 if let Some(store) = store.as_mut().filter(|_| self.has_etcd() && other_store.is_none())
-                    && !record(&*self.store, &mut store.cluster, &cluster).await?
+                    && !record(self.store.registry(), &mut store.cluster, &cluster).await?
                 {
                     entry = registry.read(CLUSTER).await?;
                     continue;
@@ -294,7 +294,7 @@ impl Service {
     }
 
     async fn check_nobody_alive(&self, own: Token) -> Result<(), Fault> {
-        for registry in [self.registry(), &*self.store] {
+        for registry in [self.registry(), self.store.registry()] {
             let nodes = registry.read_all::<Presence>(NODES).await?;
             if let Some((_, other)) = nodes.iter().find(|(_, entry)| entry.value.node != own) {
                 return Err(Fault::Misconfigured(format!(

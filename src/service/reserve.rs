@@ -37,7 +37,8 @@ impl Service {
         let doubt = |fault: &Fault| self.link.doubt(fault);
 
         // 1. Lock the rows.
-        let (transaction, found) = self.store.lock(name).await.inspect_err(doubt)?;
+        let (transaction, mut found) = self.store.lock(std::slice::from_ref(name)).await.inspect_err(doubt)?;
+        let found = found.remove(0);
 
         // 2 and 3. Start above every mark, and move the witness past the range.
         let own_mark = self.local.mark(name);
@@ -65,7 +66,7 @@ impl Service {
         }
 
         // 4. Commit, durably.
-        transaction.commit(&plan.rows).await.inspect_err(doubt)?;
+        transaction.commit(std::slice::from_ref(&plan.rows)).await.inspect_err(doubt)?;
 
         // 5. Save this node's mark.
         self.local.raise_mark(name, plan.rows.own.mark);

@@ -80,7 +80,7 @@ impl Service {
         let (node, workers) = (self.local.node(), self.pairing.workers.lock().clone());
         let key = format!("{NODES}{}", node.id);
         if self.has_etcd() {
-            let _ = self.store.withdraw(&key).await;
+            let _ = self.store.registry().withdraw(&key).await;
         }
         if let Workers::Allowed { not_before } = workers {
             if node.grant.is_some() && self.id_time().is_some() {

@@ -6,8 +6,7 @@
 use std::fmt::Write;
 use std::fs::File;
 use std::os::unix::fs::OpenOptionsExt;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::SeqCst};
+use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
@@ -24,6 +23,12 @@ use crate::fault::{Fault, within};
 /// Less than the `wait_timeout` after which MySQL closes a session.
 const MAX_IDLE: Duration = Duration::from_secs(5);
 const CONNECT: Duration = Duration::from_secs(3);
+/// The time limit for a statement that waits for no lock.
+pub const QUICK: Duration = Duration::from_secs(3);
+/// For one that reads a whole table, or may wait out a frozen node's lock.
+pub const SLOW: Duration = Duration::from_secs(12);
+/// How long a lock is usually waited for. The server ends a frozen node's transaction sooner.
+pub const LOCK_WAIT: Duration = Duration::from_secs(10);
 
 /// Runs the same code on whichever database's type is inside.
 macro_rules! on_any {
@@ -36,19 +41,19 @@ macro_rules! on_any {
     };
 }
 
-#[derive(Clone, Copy)]
-pub enum Param<'a> {
-    Text(Option<&'a str>),
+#[derive(Clone, PartialEq)]
+pub enum Param {
+    Text(Option<String>),
     Integer(Option<i64>),
 }
 
-impl<'a> From<&'a str> for Param<'a> {
-    fn from(text: &'a str) -> Self {
-        Self::Text(Some(text))
+impl From<&str> for Param {
+    fn from(text: &str) -> Self {
+        Self::Text(Some(text.into()))
     }
 }
 
-impl From<u64> for Param<'_> {
+impl From<u64> for Param {
     fn from(number: u64) -> Self {
         Self::Integer(Some(number.try_into().expect("values end at i64::MAX")))
     }
@@ -82,27 +87,22 @@ fn unreadable(error: sqlx::Error) -> Fault {
     Fault::Misconfigured(error.to_string())
 }
 
-enum Driver {
+enum Connection {
     Sqlite(SqliteConnection),
     MySql(MySqlConnection),
     Postgres(PgConnection),
 }
 
-struct Connection {
-    driver: Driver,
-    /// The open SQLite transaction, which is set once it has committed. See [`Session::commit`].
-    shared: Option<Arc<AtomicBool>>,
-}
-
 impl Connection {
     /// Says goodbye, or MySQL would log a warning for each.
     async fn close(self) {
-        let _ = on_any!(Driver, self.driver, driver => driver.close().await);
+        let _ = on_any!(Connection, self, driver => driver.close().await);
     }
 }
 
 pub struct Pool {
     location: Location,
+    pub dialect: Dialect,
     idle: Mutex<Vec<(Connection, Instant)>>,
     /// SQLite has one writer, so it gets one connection. A server's are limited by what the service does at once.
     turns: Semaphore,
@@ -112,11 +112,7 @@ pub struct Pool {
 impl Pool {
     pub fn new(location: Location) -> Self {
         let turns = Semaphore::new(if location.dialect() == Dialect::Sqlite { 1 } else { 32 });
-        Self { location, idle: Mutex::default(), turns, made: 0.into() }
-    }
-
-    pub fn dialect(&self) -> Dialect {
-        self.location.dialect()
+        Self { dialect: location.dialect(), location, idle: Mutex::default(), turns, made: 0.into() }
     }
 
     /// The store holds keys, and SQLite would make its file readable by all. If this fails, connecting says why.
@@ -133,7 +129,7 @@ impl Pool {
         let turn = self.turns.acquire().await.expect("the semaphore is never closed");
         let idle = {
             let mut idle = self.idle.lock();
-            let stale = |(_, since): &mut (_, Instant)| self.dialect() != Dialect::Sqlite && since.elapsed() > MAX_IDLE;
+            let stale = |(_, since): &mut (_, Instant)| self.dialect != Dialect::Sqlite && since.elapsed() > MAX_IDLE;
             for (connection, _) in idle.extract_if(.., stale) {
                 tokio::spawn(tokio::time::timeout(CONNECT, connection.close()));
             }
@@ -146,14 +142,21 @@ impl Pool {
         Ok(Session { pool: self, connection, _turn: turn })
     }
 
-    pub async fn fetch(&self, sql: &str, params: &[Param<'_>]) -> Result<Vec<Row>, Fault> {
+    /// Begins a transaction whose statements each wait at most `patience` for a row's lock.
+    pub async fn begin(&self, patience: Duration) -> Result<Session<'_>, Fault> {
+        let mut session = self.session().await?;
+        session.run(&self.dialect.begin(patience)).await?;
+        Ok(session)
+    }
+
+    pub async fn fetch(&self, sql: &str, params: &[Param]) -> Result<Vec<Row>, Fault> {
         let mut session = self.session().await?;
         let rows = session.fetch(sql, params).await?;
         session.release();
         Ok(rows)
     }
 
-    /// Closes what is idle. That makes SQLite fold its log into the main file.
+    /// Closes what is idle. SQLite removes its log when its last connection closes.
     pub async fn close(&self) {
         let _turn = self.turns.acquire().await;
         let idle = std::mem::take(&mut *self.idle.lock());
@@ -167,21 +170,21 @@ impl Pool {
         if self.location.path().is_some_and(|path| path.metadata().is_ok_and(|file| file.len() == 1)) {
             return Err(sqlx::Error::Configuration("the file is truncated to one byte".into()));
         }
-        let driver = match &self.location {
-            Location::Sqlite(options) => Driver::Sqlite(options.connect().await?),
-            Location::Postgres(options) => Driver::Postgres(options.connect().await?),
+        let connection = match &self.location {
+            Location::Sqlite(options) => Connection::Sqlite(options.connect().await?),
+            Location::Postgres(options) => Connection::Postgres(options.connect().await?),
             Location::MySql(options) => {
                 let mut driver = options.connect().await?;
                 sqlx::raw_sql(Dialect::MYSQL_SESSION).execute(&mut driver).await?;
-                Driver::MySql(driver)
+                Connection::MySql(driver)
             }
         };
         self.made.fetch_add(1, SeqCst);
-        Ok(Connection { driver, shared: None })
+        Ok(connection)
     }
 
     fn fault(&self, error: sqlx::Error) -> Fault {
-        let fault = self.dialect().fault(error);
+        let fault = self.dialect.fault(error);
         if let Fault::Unavailable(_) = fault {
             // The others lead to the same dead or demoted server, and its address may lead to a new one by now.
             self.idle.lock().clear();
@@ -191,7 +194,7 @@ impl Pool {
 }
 
 pub struct Session<'a> {
-    pool: &'a Pool,
+    pub pool: &'a Pool,
     connection: Connection,
     _turn: SemaphorePermit<'a>,
 }
@@ -199,40 +202,41 @@ pub struct Session<'a> {
 /// Builds a query. The text is this module's own; whatever comes from users is a parameter.
 macro_rules! query {
     ($sql:expr, $params:expr) => {
-        $params.iter().fold(sqlx::query(AssertSqlSafe($sql)), |query, param| match *param {
-            Param::Text(text) => query.bind(text),
-            Param::Integer(number) => query.bind(number),
+        $params.iter().fold(sqlx::query(AssertSqlSafe($sql)), |query, param| match param {
+            Param::Text(text) => query.bind(text.as_deref()),
+            Param::Integer(number) => query.bind(*number),
         })
     };
 }
 
 impl Session<'_> {
-    pub async fn fetch(&mut self, sql: &str, params: &[Param<'_>]) -> Result<Vec<Row>, Fault> {
+    pub async fn fetch(&mut self, sql: &str, params: &[Param]) -> Result<Vec<Row>, Fault> {
         let sql = self.numbered(sql);
-        match &mut self.connection.driver {
-            Driver::Sqlite(driver) => query!(sql, params).map(Row::Sqlite).fetch_all(driver).await,
-            Driver::MySql(driver) => query!(sql, params).map(Row::MySql).fetch_all(driver).await,
-            Driver::Postgres(driver) => query!(sql, params).map(Row::Postgres).fetch_all(driver).await,
+        match &mut self.connection {
+            Connection::Sqlite(driver) => query!(sql, params).map(Row::Sqlite).fetch_all(driver).await,
+            Connection::MySql(driver) => query!(sql, params).map(Row::MySql).fetch_all(driver).await,
+            Connection::Postgres(driver) => query!(sql, params).map(Row::Postgres).fetch_all(driver).await,
         }
         .map_err(|error| self.pool.fault(error))
     }
 
     /// Returns the number of rows matched.
-    pub async fn execute(&mut self, sql: &str, params: &[Param<'_>]) -> Result<u64, Fault> {
+    pub async fn execute(&mut self, sql: &str, params: &[Param]) -> Result<u64, Fault> {
         let sql = self.numbered(sql);
-        on_any!(Driver, &mut self.connection.driver, driver => {
+        on_any!(Connection, &mut self.connection, driver => {
             query!(sql, params).execute(driver).await.map(|done| done.rows_affected())
         })
         .map_err(|error| self.pool.fault(error))
     }
 
-    async fn run(&mut self, sql: &'static str) -> Result<(), Fault> {
-        on_any!(Driver, &mut self.connection.driver, driver => sqlx::raw_sql(sql).execute(driver).await.map(drop))
+    async fn run(&mut self, sql: &str) -> Result<(), Fault> {
+        let sql = AssertSqlSafe(sql);
+        on_any!(Connection, &mut self.connection, driver => sqlx::raw_sql(sql).execute(driver).await.map(drop))
             .map_err(|error| self.pool.fault(error))
     }
 
     fn numbered(&self, sql: &str) -> String {
-        if self.pool.dialect() != Dialect::Postgres {
+        if self.pool.dialect != Dialect::Postgres {
             return sql.into();
         }
         let mut pieces = sql.split('?');
@@ -243,48 +247,28 @@ impl Session<'_> {
         numbered
     }
 
-    pub async fn begin(mut self) -> Result<Self, Fault> {
-        if self.connection.shared.is_none() {
-            self.run(self.pool.dialect().begin()).await?;
-            self.connection.shared = (self.pool.dialect() == Dialect::Sqlite).then(Arc::default);
-        }
-        Ok(self)
-    }
-
-    /// SQLite syncs once for all who are queued: this leaves the transaction open and goes to the back of the queue,
-    /// those ahead add their writes, and the first whose turn comes again commits for everyone.
     pub async fn commit(mut self) -> Result<(), Fault> {
-        let Some(committed) = self.connection.shared.clone() else {
-            self.run_commit().await?;
-            self.release();
-            return Ok(());
-        };
-        let pool = self.pool;
-        self.release();
-        let mut session = pool.session().await?;
-        if session.connection.shared.take_if(|open| Arc::ptr_eq(open, &committed)).is_some() {
-            session.run_commit().await?;
-            committed.store(true, SeqCst);
+        match self.run(self.pool.dialect.commit()).await {
+            // What fails a commit need not be the caller's own write, so it never counts as a refusal of that.
+            Err(Fault::Rejected(why) | Fault::Denied(why)) => {
+                Err(Fault::Unavailable(format!("the commit failed: {why}")))
+            }
+            outcome => outcome.map(|()| self.release()),
         }
-        session.release();
-        committed.load(SeqCst).then_some(()).ok_or_else(|| Fault::Unavailable("the commit failed".into()))
     }
 
-    /// What fails a commit need not be the caller's own write, so it never counts as a refusal of that.
-    async fn run_commit(&mut self) -> Result<(), Fault> {
-        self.run("COMMIT").await.map_err(|fault| match fault {
-            Fault::Rejected(cause) | Fault::Denied(cause) => Fault::Unavailable(format!("the commit failed: {cause}")),
-            other => other,
-        })
-    }
-
-    /// Ends a transaction in which SQLite has nothing to undo: others' writes may be waiting in it.
-    pub async fn abandon(mut self) {
-        if self.connection.shared.is_some() {
-            let _ = self.commit().await;
-        } else if self.run("ROLLBACK").await.is_ok() {
+    pub async fn roll_back(mut self) {
+        if self.run(self.pool.dialect.roll_back()).await.is_ok() {
             self.release();
         }
+    }
+
+    /// Ends the transaction after a failure. One that only met another's lock leaves a connection fit to use again.
+    pub async fn fail<T>(self, fault: Fault) -> Result<T, Fault> {
+        if let Fault::Busy(_) = fault {
+            self.roll_back().await;
+        }
+        Err(fault)
     }
 
     pub fn release(self) {

@@ -1,5 +1,7 @@
 //! Everything in which the three databases differ. Parameters are written `?` throughout.
 
+use std::time::Duration;
+
 use sqlx::mysql::MySqlDatabaseError;
 use tokio_rustls::rustls;
 
@@ -16,23 +18,42 @@ impl Dialect {
     /// MySQL has no limits for one transaction, so they are the session's. `wait_timeout` frees the rows of a frozen
     /// node. READ COMMITTED takes no gap locks, on which two nodes that each make a tag would deadlock.
     pub const MYSQL_SESSION: &str = "SET SESSION sql_mode = 'STRICT_ALL_TABLES,NO_ENGINE_SUBSTITUTION', \
-        autocommit = 1, wait_timeout = 8, innodb_lock_wait_timeout = 10; \
+        autocommit = 1, wait_timeout = 8; \
         SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED";
 
-    pub fn begin(self) -> &'static str {
+    /// `patience` limits each wait for a row's lock. MySQL counts it in whole seconds. SQLite locks no rows.
+    ///
+    /// Galera can roll a transaction back without telling the client, whose later statements would then be committed
+    /// without the earlier ones. With autocommit off they wait for [`commit`](Self::commit), which fails because
+    /// the savepoint has gone.
+    pub fn begin(self, patience: Duration) -> String {
+        let (millis, seconds) = (patience.as_millis(), patience.as_secs().max(1));
         match self {
-            Self::Sqlite => "BEGIN IMMEDIATE",
-            Self::MySql => "BEGIN",
-            Self::Postgres => {
+            Self::Sqlite => "BEGIN IMMEDIATE".into(),
+            Self::MySql => format!("BEGIN; SET autocommit = 0, innodb_lock_wait_timeout = {seconds}; SAVEPOINT began"),
+            Self::Postgres => format!(
                 "BEGIN ISOLATION LEVEL READ COMMITTED; \
-                 SET LOCAL idle_in_transaction_session_timeout = 8000; SET LOCAL lock_timeout = 10000; \
+                 SET LOCAL idle_in_transaction_session_timeout = 8000; SET LOCAL lock_timeout = {millis}; \
                  SELECT set_config('synchronous_commit', 'on', true) WHERE current_setting('synchronous_commit') = 'off'"
-            }
+            ),
         }
     }
 
-    pub fn for_update(self) -> &'static str {
-        if self == Self::Sqlite { "" } else { " FOR UPDATE" }
+    pub fn commit(self) -> &'static str {
+        if self == Self::MySql { "RELEASE SAVEPOINT began; COMMIT; SET autocommit = 1" } else { "COMMIT" }
+    }
+
+    pub fn roll_back(self) -> &'static str {
+        if self == Self::MySql { "ROLLBACK; SET autocommit = 1" } else { "ROLLBACK" }
+    }
+
+    /// Makes a SELECT lock its rows, in a form that can be a part of a UNION.
+    pub fn locking(self, select: String) -> String {
+        match self {
+            Self::Sqlite => select,
+            Self::MySql => format!("({select} FOR UPDATE)"),
+            Self::Postgres => format!("SELECT * FROM ({select} FOR UPDATE) AS held"),
+        }
     }
 
     /// Ends an INSERT so that it does nothing if `key` is taken.
@@ -52,8 +73,14 @@ impl Dialect {
         }
     }
 
-    pub fn integer(self, expression: &str) -> String {
+    fn integer(self, expression: &str) -> String {
         format!("CAST({expression} AS {})", if self == Self::MySql { "SIGNED" } else { "BIGINT" })
+    }
+
+    /// A column of any numeric type, brought into 0..=i64::MAX. A bare cast would wrap a larger value, or fail on it.
+    pub fn clamped(self, column: &str) -> String {
+        let (wide, exact, max) = (format!("CAST({column} AS DECIMAL(65))"), self.integer(column), i64::MAX);
+        self.integer(&format!("CASE WHEN {wide} >= {max} THEN {max} WHEN {wide} > 0 THEN {exact} ELSE 0 END"))
     }
 
     pub fn quoted(self, column: &str) -> String {
@@ -162,7 +189,7 @@ impl Dialect {
                 _ => Fault::Unavailable,
             },
             Self::MySql => match error.try_downcast_ref::<MySqlDatabaseError>().map_or(0, |error| error.number()) {
-                1062 | 1205 | 1213 => Fault::Busy,
+                1062 | 1205 | 1213 | 1305 => Fault::Busy,
                 1142 | 1143 => Fault::Denied,
                 1264 | 1267 | 1270 | 1271 | 1364 | 1366 | 1406 | 3988 => Fault::Rejected,
                 1044 | 1045 | 1046 | 1049 | 1130 | 1665 | 1698 | 3159 => Fault::Misconfigured,

@@ -4,8 +4,10 @@ mod connection;
 mod dialect;
 mod location;
 mod registry;
+mod rows;
 mod schema;
 mod tags;
+mod transaction;
 
 use async_trait::async_trait;
 
@@ -18,6 +20,8 @@ use crate::registry::Registry;
 
 /// The most names in one [`Store::read`].
 pub const READ_BATCH: usize = 500;
+/// The most names in one [`Store::lock`] (it is also etcd's default limit on the operations of one transaction).
+pub const WRITE_BATCH: usize = 128;
 
 /// What the account may do with the `leafd_*` tables.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -30,12 +34,17 @@ pub enum Access {
 
 /// Every call has a time limit. None but `open` works until `open` has.
 #[async_trait]
-pub trait Store: Registry {
+pub trait Store: Send + Sync {
+    /// The registry that is a table in this store.
+    fn registry(&self) -> &(dyn Registry + 'static);
+
     /// Makes the tables that are missing, and checks those that are there. It is called again after every outage.
     async fn open(&self) -> Result<Access, Fault>;
 
-    /// Begins a transaction that holds the tag's rows, whether or not they exist, against every other.
-    async fn lock(&self, name: &TagName) -> Result<(Box<dyn Transaction + '_>, Rows), Fault>;
+    /// Begins a transaction that holds the tags' rows, whether or not they exist, against every other. The names are
+    /// sorted and distinct, and the rows come in their order. One name waits 10 s for a row that another transaction
+    /// holds. Several wait a second at most, then free their own rows and fail with [`Fault::Busy`].
+    async fn lock(&self, names: &[TagName]) -> Result<(Box<dyn Transaction + '_>, Vec<Rows>), Fault>;
 
     /// The rows of each name, without a lock.
     async fn read(&self, names: &[TagName]) -> Result<Vec<Rows>, Fault>;
@@ -57,8 +66,9 @@ pub trait Store: Registry {
 /// Dropping it rolls it back.
 #[async_trait]
 pub trait Transaction: Send {
-    /// After `Ok` the rows are durable. After `Err` they may be or not.
-    async fn commit(self: Box<Self>, rows: &Rows) -> Result<(), Fault>;
+    /// Writes those of the rows, given in the order of the names, that differ from what was found.
+    /// After `Ok` they are durable. After `Err` either all are or none is.
+    async fn commit(self: Box<Self>, rows: &[Rows]) -> Result<(), Fault>;
 
     async fn abandon(self: Box<Self>);
 }

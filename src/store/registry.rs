@@ -1,59 +1,67 @@
 //! The registry as a table in the store, for nodes that have no etcd. Leases run on the database's clock.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
 
-use super::connection::{Param, Row};
+use super::Access;
+use super::connection::{LOCK_WAIT, Param, QUICK, Row};
 use super::dialect::Dialect;
-use super::tags::QUICK;
-use super::{Access, SqlStore};
+use super::schema::Database;
 use crate::fault::{Fault, within};
-use crate::registry::{Registry, Swap};
+use crate::registry::{Change, Registry, Swap};
 
-impl SqlStore {
+pub struct SqlRegistry(pub Arc<Database>);
+
+impl SqlRegistry {
     fn check_access(&self) -> Result<(), Fault> {
-        match self.schema()?.access {
+        match self.0.schema()?.access {
             Access::Full => Ok(()),
             _ => Err(Fault::Denied("the store's account may not make or write the leafd_* tables".into())),
         }
     }
 
-    async fn select(&self, condition: &str, params: &[Param<'_>]) -> Result<Vec<Row>, Fault> {
+    async fn select(&self, condition: &str, params: &[Param]) -> Result<Vec<Row>, Fault> {
         // A store that is only copied from has no part in any registry, and may be looked at.
-        if self.writable {
+        if self.0.writable {
             self.check_access()?;
         }
-        let live = format!("(expires IS NULL OR expires > {})", self.pool.dialect().now());
+        let live = format!("(expires IS NULL OR expires > {})", self.0.pool.dialect.now());
         let sql = format!("SELECT name, content FROM leafd_registry WHERE {condition} AND {live}");
-        within(QUICK, self.pool.fetch(&sql, params)).await
+        within(QUICK, self.0.pool.fetch(&sql, params)).await
     }
 
-    /// Runs one statement in a durable transaction, and says whether it matched a row.
-    async fn write(&self, sql: &str, params: &[Param<'_>]) -> Result<bool, Fault> {
+    /// Runs the statements in a durable transaction, and says whether each matched a row. If not, nothing is written.
+    async fn write(&self, statements: &[(String, Vec<Param>)]) -> Result<bool, Fault> {
         self.check_access()?;
         within(QUICK, async {
-            let mut session = self.pool.session().await?.begin().await?;
-            let matched = session.execute(sql, params).await?;
-            session.commit().await.map(|()| matched > 0)
+            let mut session = self.0.pool.begin(LOCK_WAIT).await?;
+            for (sql, params) in statements {
+                if session.execute(sql, params).await? == 0 {
+                    session.roll_back().await;
+                    return Ok(false);
+                }
+            }
+            session.commit().await.map(|()| true)
         })
         .await
     }
 
-    /// Says whether the key was new.
-    async fn insert(&self, key: &str, value: &str, expires: &str) -> Result<bool, Fault> {
+    /// A statement that matches no row if the key is taken.
+    fn insert(&self, key: &str, value: &str, expires: &str) -> (String, Vec<Param>) {
         let insert = format!("leafd_registry (name, content, expires) VALUES (?, ?, {expires})");
         // MySQL's ON DUPLICATE KEY counts the row either way.
-        let sql = match self.pool.dialect() {
+        let sql = match self.0.pool.dialect {
             Dialect::MySql => format!("INSERT IGNORE INTO {insert}"),
             other => format!("INSERT INTO {insert} {}", other.unless_present("name")),
         };
-        self.write(&sql, &[key.into(), value.into()]).await
+        (sql, vec![key.into(), value.into()])
     }
 }
 
 #[async_trait]
-impl Registry for SqlStore {
+impl Registry for SqlRegistry {
     async fn get(&self, key: &str) -> Result<Option<String>, Fault> {
         self.select("name = ?", &[key.into()]).await?.first().map(|row| row.text(1)).transpose()
     }
@@ -65,28 +73,38 @@ impl Registry for SqlStore {
         Ok(entries)
     }
 
-    async fn swap(&self, key: &str, old: Option<&str>, new: &str) -> Result<Swap, Fault> {
+    async fn swap(&self, changes: &[Change]) -> Result<Swap, Fault> {
         let update = "UPDATE leafd_registry SET content = ? WHERE name = ? AND content = ?";
-        let done = match old {
-            Some(old) => self.write(update, &[new.into(), key.into(), old.into()]).await?,
-            None => self.insert(key, new, "NULL").await?,
+        let statement = |Change { key, old, new }: &Change| match old {
+            Some(old) => (update.into(), [new, key, old].map(|text| text.as_str().into()).into()),
+            None => self.insert(key, new, "NULL"),
         };
-        Ok(if done { Swap::Done } else { Swap::Lost(self.get(key).await?) })
+        // Every node locks keys in the same order, so that no two wait for each other.
+        let mut sorted = changes.to_vec();
+        sorted.sort_by(|one, other| one.key.cmp(&other.key));
+        if self.write(&Vec::from_iter(sorted.iter().map(statement))).await? {
+            return Ok(Swap::Done);
+        }
+        let mut held = Vec::new();
+        for change in changes {
+            held.push(self.get(&change.key).await?);
+        }
+        Ok(Swap::Lost(held))
     }
 
     async fn announce(&self, key: &str, value: &str, lease: Duration) -> Result<(), Fault> {
-        let now = self.pool.dialect().now();
+        let now = self.0.pool.dialect.now();
         let update = format!("UPDATE leafd_registry SET content = ?, expires = {now} + ? WHERE name = ?");
         let lease = lease.as_millis() as u64;
-        if !self.write(&update, &[value.into(), lease.into(), key.into()]).await? {
-            self.insert(key, value, &format!("{now} + {lease}")).await?;
+        if !self.write(&[(update, vec![value.into(), lease.into(), key.into()])]).await? {
+            self.write(&[self.insert(key, value, &format!("{now} + {lease}"))]).await?;
             // Each node that arrives clears away those that have gone. The next will, if this one can't.
-            let _ = self.write(&format!("DELETE FROM leafd_registry WHERE expires < {now}"), &[]).await;
+            let _ = self.write(&[(format!("DELETE FROM leafd_registry WHERE expires < {now}"), vec![])]).await;
         }
         Ok(())
     }
 
     async fn withdraw(&self, key: &str) -> Result<(), Fault> {
-        self.write("DELETE FROM leafd_registry WHERE name = ?", &[key.into()]).await.map(drop)
+        self.write(&[("DELETE FROM leafd_registry WHERE name = ?".into(), vec![key.into()])]).await.map(drop)
     }
 }

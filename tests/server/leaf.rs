@@ -9,7 +9,12 @@ use crate::common::{TWO_SECONDS_OR_SO, assert_distinct, assert_names, assert_ris
 const DESCRIPTION_SHAPE: &str = include_str!("../fixtures/leaf_description.sql");
 const DESC_SHAPE: &str = include_str!("../fixtures/leaf_desc.sql");
 
-on_every_database!(two_nodes_and_java_leaf_share_a_table);
+on_every_database!(
+    two_nodes_and_java_leaf_share_a_table,
+    a_counter_beyond_63_bits_is_exhausted_and_never_written,
+    a_step_beyond_63_bits_does_not_wrap,
+    a_counter_that_is_null_negative_or_fractional_is_served,
+);
 
 fn existing(table: &str) -> Database {
     let database = Database::start(Engine::MySql);
@@ -85,6 +90,76 @@ fn odd_rows_are_served_safely() {
 
     assert_rising(&node.client().pipeline(&["NEXTID no-step"; 100]).iter().map(Reply::id).collect::<Vec<_>>());
     assert_eq!(database.number("SELECT step FROM leaf_alloc WHERE biz_tag = 'no-step'"), 0);
+}
+
+/// A table for each of the engine's types that can hold 2^63 or more.
+fn wide_tables(engine: Engine) -> impl Iterator<Item = Database> {
+    let types: &[&str] = match engine {
+        Engine::Sqlite => &["BIGINT"],
+        Engine::MySql => &["BIGINT UNSIGNED", "DECIMAL(30)"],
+        Engine::Postgres => &["NUMERIC"],
+    };
+    types.iter().map(move |number| table_of(engine, number))
+}
+
+fn table_of(engine: Engine, number: &str) -> Database {
+    let database = Database::start(engine);
+    database.sql(&format!(
+        "CREATE TABLE leaf_alloc (biz_tag VARCHAR(128) PRIMARY KEY, max_id {number}, step {number}, description TEXT)"
+    ));
+    database
+}
+
+fn a_counter_beyond_63_bits_is_exhausted_and_never_written(engine: Engine) {
+    for database in wide_tables(engine) {
+        // SQLite keeps such a number as a REAL.
+        let far = "18000000000000000000";
+        database
+            .sql(&format!("INSERT INTO leaf_alloc VALUES ('near', 9223372036854775900, 9, ''), ('far', {far}, 9, '')"));
+        let node = leafd!().store(&database).start();
+        let source = table_of(Engine::Sqlite, "BIGINT");
+        source.sql("INSERT INTO leaf_alloc VALUES ('near', 500, 9, ''), ('far', 500, 9, '')");
+
+        for tag in ["near", "far"] {
+            node.call(&format!("NEXTID {tag}")).refused("EXHAUSTED", tag);
+            for command in ["SET _ STEP 5", "SET _ DESC new", "RAISE _ 70", "DISABLE _", "ENABLE _"] {
+                node.call(&format!("TAG {}", command.replace('_', tag))).ok();
+            }
+            node.call(&format!("INCR {tag}")).refused("EXHAUSTED", tag);
+        }
+        import(&source, &database);
+        let untouched =
+            format!("max_id = CASE biz_tag WHEN 'far' THEN {far} ELSE 9223372036854775900 END AND step = 5");
+        assert_eq!(database.number(&format!("SELECT COUNT(*) FROM leaf_alloc WHERE {untouched}")), 2);
+
+        import(&database, &source);
+        assert_eq!([max_id(&source, "near"), max_id(&source, "far")], [i64::MAX; 2], "a copy is exhausted too");
+    }
+}
+
+fn import(from: &Database, to: &Database) {
+    let mut command = leafd!().without("--listen").without("--http").env("LEAFD_STORE", to.url()).command();
+    let output = command.args(["import", &from.url()]).output().unwrap();
+    assert!(output.status.success(), "{output:?}");
+}
+
+fn a_step_beyond_63_bits_does_not_wrap(engine: Engine) {
+    for database in wide_tables(engine) {
+        database.sql("INSERT INTO leaf_alloc VALUES ('t', 1, 18000000000000000000, '')");
+        let node = leafd!().store(&database).start();
+        assert_eq!(node.call("NEXTID t").id(), 1);
+        assert!(max_id(&database, "t") > i64::MAX / 101, "the largest range is 1% of what is left");
+        node.call("TAG SET t DESC new").ok();
+        assert_eq!(database.number("SELECT COUNT(*) FROM leaf_alloc WHERE step = 18000000000000000000"), 1);
+    }
+}
+
+/// An UPDATE names the counter that was read, which here is not quite what the row holds.
+fn a_counter_that_is_null_negative_or_fractional_is_served(engine: Engine) {
+    let database = table_of(engine, "DECIMAL(20, 1)");
+    database.sql("INSERT INTO leaf_alloc VALUES ('null', NULL, 9, ''), ('minus', -5, 9, ''), ('part', 7.2, 9, '')");
+    let node = leafd!().store(&database).start();
+    assert_eq!(["null", "minus", "part"].map(|tag| node.call(&format!("NEXTID {tag}")).id()), [1, 1, 7]);
 }
 
 #[test]

@@ -1,13 +1,18 @@
 //! What the service assumes of a store and of a registry. The simulated ones and the real ones pass the same tests.
 
+mod batches;
+mod sql;
+
+use std::slice::from_ref;
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::join_all;
+use leafd::fault::Fault;
 use leafd::ids::kind::{Key, Kind};
 use leafd::ids::name::TagName;
 use leafd::ids::rows::{LeafRow, Mark, OwnRow, Rows};
-use leafd::registry::{Etcd, EtcdOptions, Registry, Swap};
+use leafd::registry::{Change, Etcd, EtcdOptions, Registry, Swap};
 use leafd::store::{Access, Location, SqlStore, Store};
 use leafd_support::{Database, Engine, PATIENCE};
 use tokio::time::{sleep, timeout};
@@ -39,12 +44,13 @@ fn real_time(work: impl Future<Output = ()>) {
 fn real_store(engine: Engine) {
     let database = Database::start(engine);
     let location = Location::parse(&database.url(), None, None).unwrap();
-    real_time(async { store_contract([(); 2].map(|()| Arc::new(SqlStore::new(location.clone())))).await });
+    let stores = [(); 2].map(|()| Arc::new(SqlStore::new(location.clone())));
+    real_time(store_contract(stores, engine != Engine::Sqlite));
 }
 
 #[test]
 fn the_simulated_store() {
-    virtual_time(async { store_contract(simulated(Way::Store)).await });
+    virtual_time(async { store_contract(simulated(Way::Store), true).await });
 }
 
 #[test]
@@ -64,17 +70,21 @@ fn postgres() {
 
 #[test]
 fn the_simulated_etcd() {
-    virtual_time(async { registry_contract(simulated(Way::Etcd)).await });
+    virtual_time(async {
+        let [one, other] = simulated(Way::Etcd);
+        registry_contract(&*one, &*other).await;
+    });
 }
 
 #[test]
 fn etcd() {
     let server = leafd_support::Etcd::start();
     let options = || EtcdOptions { endpoints: vec![server.endpoint(0)], cluster: "leafd".into(), ..Default::default() };
-    real_time(async { registry_contract([(); 2].map(|()| Arc::new(Etcd::new(options())))).await });
+    real_time(async { registry_contract(&Etcd::new(options()), &Etcd::new(options())).await });
 }
 
-async fn store_contract<S: Store>(stores: Two<S>) {
+/// SQLite locks its whole file, where the others lock rows.
+async fn store_contract<S: Store>(stores: Two<S>, locks_rows: bool) {
     for store in &stores {
         assert_eq!(store.open().await, Ok(Access::Full));
     }
@@ -83,7 +93,12 @@ async fn store_contract<S: Store>(stores: Two<S>) {
     only_a_commit_changes_anything(one, other).await;
     a_lock_shuts_out_others_even_if_the_rows_are_missing(one, other).await;
     the_digest_shows_what_others_change(one, other).await;
-    registry_contract(stores).await;
+    batches::a_batch_of_any_size_comes_back_in_order(one, other).await;
+    batches::overlapping_batches_take_turns(one, other).await;
+    if locks_rows {
+        batches::a_held_row_stops_only_the_batches_that_want_it(one, other).await;
+    }
+    registry_contract(one.registry(), other.registry()).await;
 }
 
 fn plain(max_id: u64) -> Rows {
@@ -92,11 +107,11 @@ fn plain(max_id: u64) -> Rows {
 }
 
 async fn write(store: &impl Store, name: &TagName, rows: &Rows) {
-    store.lock(name).await.unwrap().0.commit(rows).await.unwrap();
+    store.lock(from_ref(name)).await.unwrap().0.commit(from_ref(rows)).await.unwrap();
 }
 
 async fn read(store: &impl Store, name: &TagName) -> Rows {
-    store.read(std::slice::from_ref(name)).await.unwrap().remove(0)
+    store.read(from_ref(name)).await.unwrap().remove(0)
 }
 
 async fn rows_come_back_as_committed(one: &impl Store, other: &impl Store) {
@@ -107,8 +122,8 @@ async fn rows_come_back_as_committed(one: &impl Store, other: &impl Store) {
     let rows = [Rows { own, ..Rows::default() }, Rows::default(), plain(42), Rows { leaf: None, ..plain(9) }];
     for (name, rows) in names.iter().zip(&rows).filter(|(_, rows)| **rows != Rows::default()) {
         write(one, name, rows).await;
-        let (transaction, found) = other.lock(name).await.unwrap();
-        assert_eq!(found, *rows);
+        let (transaction, found) = other.lock(from_ref(name)).await.unwrap();
+        assert_eq!(found, from_ref(rows));
         transaction.abandon().await;
     }
     assert_eq!(other.read(&names).await.unwrap(), rows);
@@ -122,11 +137,11 @@ async fn rows_come_back_as_committed(one: &impl Store, other: &impl Store) {
 
 async fn only_a_commit_changes_anything(one: &impl Store, other: &impl Store) {
     let name = tag("given-up");
-    one.lock(&name).await.unwrap().0.abandon().await;
-    drop(one.lock(&name).await.unwrap());
+    one.lock(from_ref(&name)).await.unwrap().0.abandon().await;
+    drop(one.lock(from_ref(&name)).await.unwrap());
     // Well before the server would end the transaction by itself.
-    let (transaction, found) = timeout(Duration::from_secs(8), other.lock(&name)).await.unwrap().unwrap();
-    assert_eq!(found, Rows::default());
+    let (transaction, found) = timeout(Duration::from_secs(8), other.lock(from_ref(&name))).await.unwrap().unwrap();
+    assert_eq!(found, [Rows::default()]);
     transaction.abandon().await;
     assert!(!other.names().await.unwrap().contains(&name));
 }
@@ -134,16 +149,16 @@ async fn only_a_commit_changes_anything(one: &impl Store, other: &impl Store) {
 async fn a_lock_shuts_out_others_even_if_the_rows_are_missing<S: Store>(one: &S, other: &S) {
     let name = tag("contended");
     let add_one = async |store: &S| {
-        let (transaction, found) = store.lock(&name).await.unwrap();
+        let (transaction, found) = store.lock(from_ref(&name)).await.unwrap();
         sleep(Duration::from_millis(10)).await;
-        transaction.commit(&plain(found.counter() + 1)).await.unwrap();
-        found.counter()
+        transaction.commit(&[plain(found[0].counter() + 1)]).await.unwrap();
+        found[0].counter()
     };
     let mut found = join_all([one, other, one, other, one, other].map(&add_one)).await;
     found.sort_unstable();
     assert_eq!(found, [0, 1, 2, 3, 4, 5]);
 
-    let (transaction, _) = one.lock(&name).await.unwrap();
+    let (transaction, _) = one.lock(from_ref(&name)).await.unwrap();
     assert_eq!(read(other, &name).await, plain(6), "a read waits for no lock");
     transaction.abandon().await;
 }
@@ -165,47 +180,53 @@ async fn the_digest_shows_what_others_change(one: &impl Store, other: &impl Stor
     }
 }
 
-async fn registry_contract<R: Registry>([one, other]: Two<R>) {
-    a_swap_compares_the_whole_value(&*one, &*other).await;
-    one_of_many_swaps_wins(&*one, &*other).await;
-    a_list_has_just_the_keys_under_its_prefix(&*one, &*other).await;
-    an_announcement_lasts_until_it_is_withdrawn_or_its_lease_ends(&*one, &*other).await;
+async fn swap(registry: &dyn Registry, key: &str, old: Option<&str>, new: &str) -> Result<Swap, Fault> {
+    registry.swap(&[Change { key: key.into(), old: old.map(String::from), new: new.into() }]).await
 }
 
-async fn a_swap_compares_the_whole_value(one: &impl Registry, other: &impl Registry) {
+async fn registry_contract(one: &(dyn Registry + 'static), other: &(dyn Registry + 'static)) {
+    a_swap_compares_the_whole_value(one, other).await;
+    one_of_many_swaps_wins(one, other).await;
+    batches::a_swap_makes_all_its_changes_or_none(one, other).await;
+    batches::one_of_two_overlapping_swaps_wins(one, other).await;
+    a_list_has_just_the_keys_under_its_prefix(one, other).await;
+    an_announcement_lasts_until_it_is_withdrawn_or_its_lease_ends(one, other).await;
+}
+
+async fn a_swap_compares_the_whole_value(one: &dyn Registry, other: &dyn Registry) {
     assert_eq!(one.get("key").await, Ok(None));
-    assert_eq!(one.swap("key", Some("a"), "b").await, Ok(Swap::Lost(None)));
-    assert_eq!(one.swap("key", None, "a").await, Ok(Swap::Done));
+    assert_eq!(swap(one, "key", Some("a"), "b").await, Ok(Swap::Lost(vec![None])));
+    assert_eq!(swap(one, "key", None, "a").await, Ok(Swap::Done));
     for wrong in [None, Some("A"), Some("a "), Some("")] {
-        assert_eq!(other.swap("key", wrong, "b").await, Ok(Swap::Lost(Some("a".into()))), "{wrong:?}");
+        assert_eq!(swap(other, "key", wrong, "b").await, Ok(Swap::Lost(vec![Some("a".into())])), "{wrong:?}");
     }
-    assert_eq!(other.swap("key", Some("a"), "a").await, Ok(Swap::Done));
-    assert_eq!(other.swap("key", Some("a"), "訂單").await, Ok(Swap::Done));
+    assert_eq!(swap(other, "key", Some("a"), "a").await, Ok(Swap::Done));
+    assert_eq!(swap(other, "key", Some("a"), "訂單").await, Ok(Swap::Done));
     assert_eq!(one.get("key").await, Ok(Some("訂單".into())));
     assert_eq!(one.get("KEY").await, Ok(None));
 }
 
-async fn one_of_many_swaps_wins<R: Registry>(one: &R, other: &R) {
+async fn one_of_many_swaps_wins(one: &dyn Registry, other: &dyn Registry) {
     let mut old = None;
     for values in [["a", "b", "c", "d"], ["e", "f", "g", "h"]] {
-        let swaps = [one, other, one, other].into_iter().zip(values).map(|(it, new)| it.swap("race", old, new));
+        let swaps = [one, other, one, other].into_iter().zip(values).map(|(it, new)| swap(it, "race", old, new));
         let outcomes: Vec<_> = join_all(swaps).await.into_iter().map(Result::unwrap).collect();
         let winner = values[outcomes.iter().position(|outcome| *outcome == Swap::Done).unwrap()];
-        assert_eq!(outcomes.iter().filter(|outcome| **outcome == Swap::Lost(Some(winner.into()))).count(), 3);
+        assert_eq!(outcomes.iter().filter(|outcome| **outcome == Swap::Lost(vec![Some(winner.into())])).count(), 3);
         old = Some(winner);
     }
 }
 
-async fn a_list_has_just_the_keys_under_its_prefix(one: &impl Registry, other: &impl Registry) {
+async fn a_list_has_just_the_keys_under_its_prefix(one: &dyn Registry, other: &dyn Registry) {
     for key in ["list/b", "list/10", "list/B", "list/2", "list", "list0", "lists/a"] {
-        assert_eq!(one.swap(key, None, key).await, Ok(Swap::Done));
+        assert_eq!(swap(one, key, None, key).await, Ok(Swap::Done));
     }
     let expected = ["list/10", "list/2", "list/B", "list/b"].map(|key| (key.to_owned(), key.to_owned()));
     assert_eq!(other.list("list/").await.unwrap(), expected);
     assert_eq!(other.list("none/").await.unwrap(), []);
 }
 
-async fn an_announcement_lasts_until_it_is_withdrawn_or_its_lease_ends(one: &impl Registry, other: &impl Registry) {
+async fn an_announcement_lasts_until_it_is_withdrawn_or_its_lease_ends(one: &dyn Registry, other: &dyn Registry) {
     let (long, short) = (Duration::from_secs(600), Duration::from_secs(2));
     for value in ["first", "second"] {
         one.announce("nodes/stays", value, long).await.unwrap();

@@ -1,12 +1,13 @@
 //! The simulated registry: etcd, or the table in the store.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use async_trait::async_trait;
 use leafd::fault::Fault;
 use leafd::registry::records::WORKERS;
-use leafd::registry::{Registry, Swap};
+use leafd::registry::{Change, Registry, Swap};
+use leafd::store::WRITE_BATCH;
 use serde::de::DeserializeOwned;
 
 use super::link::Link;
@@ -57,18 +58,23 @@ impl Registry for Link {
         self.call("list", move |link| link.table(&list)).await
     }
 
-    async fn swap(&self, key: &str, old: Option<&str>, new: &str) -> Result<Swap, Fault> {
-        let (key, old, new) = (key.to_owned(), old.map(String::from), new.to_owned());
+    async fn swap(&self, changes: &[Change]) -> Result<Swap, Fault> {
+        let keys = BTreeSet::from_iter(changes.iter().map(|change| &change.key));
+        assert!(keys.len() == changes.len() && (1..=WRITE_BATCH).contains(&keys.len()), "not a batch: {changes:?}");
+        let changes = changes.to_vec();
         self.call("swap", move |link| {
-            let current = link.table(|table, now| table.get(&key, now));
-            if current != old {
-                return Swap::Lost(current);
+            let held =
+                link.table(|table, now| Vec::from_iter(changes.iter().map(|change| table.get(&change.key, now))));
+            if changes.iter().map(|change| &change.old).ne(&held) {
+                return Swap::Lost(held);
             }
-            link.site.world.note(format_args!("{} sets {key} in {:?} to {new}", link.process.name, link.way));
-            link.table(|table, _| table.0.insert(key.clone(), (new.clone(), Duration::MAX)));
-            if let Some(worker) = key.strip_prefix(WORKERS) {
-                let (worker, record) = (worker.parse().unwrap(), serde_json::from_str(&new).unwrap());
-                link.site.snowflakes.lock().recorded(&link.process, worker, &record);
+            for Change { key, new, .. } in &changes {
+                link.site.world.note(format_args!("{} sets {key} in {:?} to {new}", link.process.name, link.way));
+                link.table(|table, _| table.0.insert(key.clone(), (new.clone(), Duration::MAX)));
+                if let Some(worker) = key.strip_prefix(WORKERS) {
+                    let (worker, record) = (worker.parse().unwrap(), serde_json::from_str(new).unwrap());
+                    link.site.snowflakes.lock().recorded(&link.process, worker, &record);
+                }
             }
             Swap::Done
         })

@@ -9,8 +9,9 @@ use async_trait::async_trait;
 use leafd::fault::{Fault, within};
 use leafd::ids::name::TagName;
 use leafd::ids::rows::Rows;
-use leafd::store::{Access, Store, Transaction};
-use tokio::time::timeout;
+use leafd::registry::Registry;
+use leafd::store::{Access, Store, Transaction, WRITE_BATCH};
+use tokio::time::{Instant, timeout};
 
 use super::link::Link;
 use super::machine::{Way, Weather};
@@ -20,6 +21,8 @@ use crate::ledger::Beginning;
 
 const IDLE_LIMIT: Duration = Duration::from_secs(10);
 const LOCK_LIMIT: Duration = Duration::from_secs(12);
+/// How long a batch of several tags waits for its locks.
+const BATCH_WAIT: Duration = Duration::from_secs(1);
 
 /// What a backup has.
 #[derive(Clone, Default)]
@@ -52,34 +55,48 @@ impl Database {
 
 struct Lock {
     link: Link,
-    name: TagName,
+    names: Vec<TagName>,
     number: u64,
-    beginning: Beginning,
+    beginnings: Vec<Beginning>,
 }
 
 impl Lock {
-    fn take(link: &Link, name: &TagName) -> Option<(Self, Rows)> {
+    /// Takes all the locks or none.
+    fn take(link: &Link, names: &[TagName]) -> Option<(Self, Vec<Rows>)> {
         let (now, mut database) = (link.site.world.now(), link.site.database.lock());
-        if database.holder(name, now).is_some() {
+        if names.iter().any(|name| database.holder(name, now).is_some()) {
             return None;
         }
         database.transactions += 1;
-        let (number, rows) = (database.transactions, database.rows(name));
-        database.locks.insert(name.clone(), (number, now + IDLE_LIMIT));
+        let (number, rows) = (database.transactions, Vec::from_iter(names.iter().map(|name| database.rows(name))));
+        database.locks.extend(names.iter().map(|name| (name.clone(), (number, now + IDLE_LIMIT))));
         drop(database);
-        let beginning = Beginning::now(&link.site, name, &rows);
-        Some((Self { link: link.clone(), name: name.clone(), number, beginning }, rows))
+        let beginnings = names.iter().zip(&rows).map(|(name, rows)| Beginning::now(&link.site, name, rows)).collect();
+        Some((Self { link: link.clone(), names: names.into(), number, beginnings }, rows))
     }
 
-    /// Says whether it was still held.
+    /// Says whether they were still held.
     fn release(&self) -> bool {
         let (site, mut database) = (&self.link.site, self.link.site.database.lock());
-        let held = database.holder(&self.name, site.world.now()) == Some(self.number);
+        let held = self.names.iter().all(|name| database.holder(name, site.world.now()) == Some(self.number));
         if held {
-            database.locks.remove(&self.name);
+            database.locks.retain(|_, (number, _)| *number != self.number);
             site.unlocked.notify_waiters();
         }
         held
+    }
+
+    /// Returns the number that the ledger gives each tag's commit.
+    fn write(&self, rows: &[Rows]) -> Vec<usize> {
+        let site = &self.link.site;
+        let mut numbers = Vec::new();
+        for ((name, beginning), rows) in self.names.iter().zip(&self.beginnings).zip(rows) {
+            if site.database.lock().rows(name) != *rows {
+                site.database.lock().contents.tags.insert(name.clone(), rows.clone());
+            }
+            numbers.push(site.segments.lock().committed(&self.link, name, beginning, rows));
+        }
+        numbers
     }
 }
 
@@ -96,19 +113,16 @@ impl Drop for Lock {
 
 #[async_trait]
 impl Transaction for Lock {
-    async fn commit(self: Box<Self>, rows: &Rows) -> Result<(), Fault> {
-        let (link, name, lock, rows) = (self.link.clone(), self.name.clone(), Arc::<Self>::from(self), rows.clone());
-        let commit = move |link: &Link| {
-            lock.release().then(|| {
-                link.site.database.lock().contents.tags.insert(lock.name.clone(), rows.clone());
-                link.site.segments.lock().committed(link, &lock.name, &lock.beginning, &rows)
-            })
-        };
-        let Some(number) = link.call("commit", commit).await? else {
+    async fn commit(self: Box<Self>, rows: &[Rows]) -> Result<(), Fault> {
+        assert_eq!(rows.len(), self.names.len());
+        let (link, names, lock, rows) = (self.link.clone(), self.names.clone(), Arc::<Self>::from(self), rows.to_vec());
+        let Some(numbers) = link.call("commit", move |_| lock.release().then(|| lock.write(&rows))).await? else {
             link.process.trouble(Way::Store, Duration::ZERO);
             return Err(Fault::Unavailable("the server has ended the transaction".into()));
         };
-        link.site.segments.lock().acknowledged(&name, number);
+        for (name, number) in names.iter().zip(numbers) {
+            link.site.segments.lock().acknowledged(name, number);
+        }
         Ok(())
     }
 
@@ -117,16 +131,25 @@ impl Transaction for Lock {
 
 #[async_trait]
 impl Store for Link {
+    fn registry(&self) -> &(dyn Registry + 'static) {
+        self
+    }
+
     async fn open(&self) -> Result<Access, Fault> {
         self.call("open", |_| Access::Full).await
     }
 
-    async fn lock(&self, name: &TagName) -> Result<(Box<dyn Transaction + '_>, Rows), Fault> {
+    async fn lock(&self, names: &[TagName]) -> Result<(Box<dyn Transaction + '_>, Vec<Rows>), Fault> {
+        assert!(names.is_sorted_by(|a, b| a < b) && (1..=WRITE_BATCH).contains(&names.len()), "not a batch: {names:?}");
+        let began = Instant::now();
         let (lock, rows) = within(LOCK_LIMIT, async {
             loop {
-                let (unlocked, name) = (self.site.unlocked.notified(), name.clone());
-                if let Some(taken) = self.call("lock", move |link| Lock::take(link, &name)).await? {
+                let (unlocked, wanted) = (self.site.unlocked.notified(), names.to_vec());
+                if let Some(taken) = self.call("lock", move |link| Lock::take(link, &wanted)).await? {
                     return Ok(taken);
+                }
+                if names.len() > 1 && began.elapsed() >= BATCH_WAIT {
+                    return Err(Fault::Busy("another transaction holds one of the rows".into()));
                 }
                 if timeout(Duration::from_millis(500), unlocked).await.is_err() {
                     self.process.trouble(Way::Store, Duration::ZERO);

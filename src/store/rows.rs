@@ -1,0 +1,125 @@
+//! Reads and locks the rows of a batch of tags.
+
+use std::collections::HashMap;
+
+use super::connection::{Param, Row, Session};
+use super::schema::Schema;
+use super::{Access, READ_BATCH, WRITE_BATCH};
+use crate::fault::Fault;
+use crate::ids::kind::{Fingerprint, Kind};
+use crate::ids::name::TagName;
+use crate::ids::rows::{LeafRow, Mark, OwnRow, Rows};
+
+/// A statement's list has one of these lengths, so that there are few statements, and they stay prepared.
+pub const LENGTHS: [usize; 5] = [1, 8, 32, WRITE_BATCH, READ_BATCH];
+const OWN_COLUMNS: &str = "kind, step, description, rate, disabled, floor_id, high_id, fingerprint";
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Table {
+    pub name: &'static str,
+    pub key: &'static str,
+    pub counter: &'static str,
+}
+
+pub const LEAF: Table = Table { name: "leaf_alloc", key: "biz_tag", counter: "max_id" };
+pub const OWN: Table = Table { name: "leafd_tags", key: "tag", counter: "high_id" };
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Mode {
+    Read,
+    Lock,
+}
+
+/// Repeats the last item up to the next of the [`LENGTHS`].
+pub fn padded<T>(items: &[T]) -> Vec<&T> {
+    let length = LENGTHS.into_iter().find(|&length| length >= items.len()).expect("at most a whole batch");
+    items.iter().chain(items.last().into_iter().cycle()).take(length).collect()
+}
+
+/// The rows of each name. Every node locks `leafd_tags` before `leaf_alloc`, and each in the order of the names, so
+/// no two wait for each other.
+pub async fn find(
+    session: &mut Session<'_>,
+    schema: &Schema,
+    names: &[TagName],
+    mode: Mode,
+) -> Result<Vec<Rows>, Fault> {
+    let dialect = session.pool.dialect;
+    let tags: Vec<Param> = padded(names).iter().map(|name| name.as_str().into()).collect();
+    let locks_own = mode == Mode::Lock && schema.access == Access::Full;
+    let mut own = Vec::new();
+    if locks_own && names.len() == 1 {
+        own = select(session, OWN, OWN_COLUMNS, &tags, mode).await?;
+    }
+    // Only a row that is there can be locked, so a missing one gets a placeholder. A batch adds those before it locks
+    // any row, or it would take them out of order.
+    if locks_own && own.is_empty() {
+        let (values, unless_present) = (vec!["(?)"; tags.len()].join(", "), dialect.unless_present("tag"));
+        session.execute(&format!("INSERT INTO leafd_tags (tag) VALUES {values} {unless_present}"), &tags).await?;
+        own = select(session, OWN, OWN_COLUMNS, &tags, mode).await?;
+    }
+    let description = schema.description.as_deref().unwrap_or("''");
+    let columns = format!("{}, {}, {description}", dialect.clamped("max_id"), dialect.clamped("step"));
+    let leaf = select(session, LEAF, &columns, &tags, mode).await?;
+    if !locks_own && schema.access != Access::LeafOnly {
+        own = select(session, OWN, OWN_COLUMNS, &tags, Mode::Read).await?;
+    }
+
+    let mut found: HashMap<String, Rows> = HashMap::new();
+    for row in own {
+        found.entry(row.text(1)?).or_default().own = own_row(&row)?;
+    }
+    for row in leaf {
+        let stored = row.text(1)?;
+        let asked = match mode {
+            Mode::Read => &stored,
+            Mode::Lock if let Some(name) = names.get(row.count(0)? as usize) => name.as_str(),
+            Mode::Lock => continue,
+        };
+        let rows = found.entry(asked.into()).or_default();
+        if mode == Mode::Lock && (rows.leaf.is_some() || rows.namesake.is_some()) {
+            return Err(Fault::Rejected("leaf_alloc has the tag twice: make biz_tag its primary key".into()));
+        } else if stored == asked {
+            rows.leaf = Some(LeafRow { max_id: row.count(2)?, step: row.count(3)?, description: row.text(4)? });
+        } else {
+            // The table's collation may ignore case, accents or trailing spaces.
+            rows.namesake = Some(stored);
+        }
+    }
+    Ok(names.iter().map(|name| found.get(name.as_str()).cloned().unwrap_or_default()).collect())
+}
+
+/// Each row has the position of the tag that found it (if it is locked), its key, and then the `columns`.
+async fn select(
+    session: &mut Session<'_>,
+    table: Table,
+    columns: &str,
+    tags: &[Param],
+    mode: Mode,
+) -> Result<Vec<Row>, Fault> {
+    let (rest, dialect) = (format!("{0}, {columns} FROM {1} WHERE {0}", table.key, table.name), session.pool.dialect);
+    // To lock, each tag has a look-up of its own. For `IN`, MySQL may scan the table, and wait for other tags' rows.
+    let look_ups = (0..tags.len()).map(|position| dialect.locking(format!("SELECT {position}, {rest} = ?")));
+    let sql = match mode {
+        Mode::Read => format!("SELECT 0, {rest} IN ({})", vec!["?"; tags.len()].join(", ")),
+        Mode::Lock => Vec::from_iter(look_ups).join(" UNION ALL "),
+    };
+    session.fetch(&sql, tags).await
+}
+
+fn own_row(row: &Row) -> Result<OwnRow, Fault> {
+    let kind = match row.text(2)? {
+        json if json.is_empty() => Some(Kind::Plain),
+        json => serde_json::from_str(&json).ok().and_then(Kind::checked),
+    };
+    Ok(OwnRow {
+        // The column's text holds the key, so the error leaves it out.
+        kind: kind.ok_or_else(|| Fault::Rejected("the tag's kind in leafd_tags is damaged".into()))?,
+        step: row.count(3)?,
+        description: row.text(4)?,
+        rate: row.count(5)?,
+        disabled: row.count(6)? != 0,
+        floor: row.count(7)?,
+        mark: Mark { high: row.count(8)?, fingerprint: row.integer(9)?.map(Fingerprint) },
+    })
+}

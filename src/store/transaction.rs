@@ -1,0 +1,170 @@
+//! Writes a batch of tags in one transaction. Rows that change in the same columns share a statement.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+
+use super::connection::{LOCK_WAIT, Param, QUICK, SLOW, Session};
+use super::rows::{LEAF, LENGTHS, Mode, OWN, Table, find, padded};
+use super::schema::{Database, Schema};
+use super::{Access, Transaction};
+use crate::fault::{Fault, within};
+use crate::ids::kind::Kind;
+use crate::ids::name::TagName;
+use crate::ids::rows::{LeafRow, OwnRow, Rows};
+
+/// How long several tags wait for one row's lock. All of them are held up meanwhile.
+const BATCH_LOCK_WAIT: Duration = Duration::from_millis(250);
+
+struct SqlTransaction<'a> {
+    session: Session<'a>,
+    schema: Arc<Schema>,
+    names: Vec<TagName>,
+    found: Vec<Rows>,
+}
+
+/// What is written to one row.
+struct Write {
+    tag: Param,
+    /// The counter as it was read.
+    counter: u64,
+    values: Vec<Param>,
+}
+
+pub async fn begin<'a>(
+    database: &'a Database,
+    names: &[TagName],
+) -> Result<(Box<dyn Transaction + 'a>, Vec<Rows>), Fault> {
+    let schema = database.schema()?;
+    let mut session = database.pool.begin(if names.len() == 1 { LOCK_WAIT } else { BATCH_LOCK_WAIT }).await?;
+    match find(&mut session, &schema, names, Mode::Lock).await {
+        Ok(found) => {
+            Ok((Box::new(SqlTransaction { session, schema, names: names.into(), found: found.clone() }), found))
+        }
+        Err(fault) => session.fail(fault).await,
+    }
+}
+
+#[async_trait]
+impl Transaction for SqlTransaction<'_> {
+    async fn commit(mut self: Box<Self>, rows: &[Rows]) -> Result<(), Fault> {
+        assert_eq!(rows.len(), self.names.len(), "each name has its rows");
+        within(SLOW, async {
+            match self.write(rows).await {
+                Ok(()) => self.session.commit().await,
+                Err(fault) => self.session.fail(fault).await,
+            }
+        })
+        .await
+    }
+
+    async fn abandon(self: Box<Self>) {
+        let _ = tokio::time::timeout(QUICK, self.session.roll_back()).await;
+    }
+}
+
+impl SqlTransaction<'_> {
+    async fn write(&mut self, rows: &[Rows]) -> Result<(), Fault> {
+        let Self { session, schema, names, found } = self;
+        let description = schema.description.as_deref().unwrap_or_default();
+        // By table, whether the row is new, and columns.
+        let mut groups: BTreeMap<(Table, bool, Vec<&str>), Vec<Write>> = BTreeMap::new();
+        for ((name, old), new) in names.iter().zip(&*found).zip(rows) {
+            // Only the columns that changed are written: leaf_alloc is Java Leaf's too, and may hold more than was read.
+            let mut add = |table, counter: Option<u64>, before: Vec<_>, after: Vec<_>| {
+                let (columns, values): (_, Vec<_>) = after.into_iter().filter(|value| !before.contains(value)).unzip();
+                if !values.is_empty() {
+                    let write = Write { tag: name.as_str().into(), counter: counter.unwrap_or(0), values };
+                    groups.entry((table, counter.is_none(), columns)).or_default().push(write);
+                }
+            };
+            if schema.access == Access::Full {
+                add(OWN, Some(old.own.mark.high), own_values(&old.own), own_values(&new.own));
+            } else if new.leaf.is_none() && new.own != old.own {
+                return Err(Fault::Denied("the account may not write leafd_tags".into()));
+            }
+            if let Some(leaf) = &new.leaf {
+                if schema.description.is_none() && !leaf.description.is_empty() {
+                    return Err(Fault::Rejected("leaf_alloc has no column for a description".into()));
+                }
+                let before = match &old.leaf {
+                    Some(old) => leaf_values(description, old),
+                    None => vec![(description, "".into())],
+                };
+                add(LEAF, old.leaf.as_ref().map(|old| old.max_id), before, leaf_values(description, leaf));
+            }
+            // A placeholder that is not needed after all. If it has to stay, it reads as a missing row.
+            if schema.may_delete && old.own == OwnRow::default() && new.own == old.own {
+                session.execute("DELETE FROM leafd_tags WHERE tag = ?", &[name.as_str().into()]).await?;
+            }
+        }
+        for ((table, is_new, columns), writes) in groups {
+            let matched = match is_new {
+                true => insert(session, &columns, &writes).await?,
+                false => update(session, table, &columns, &writes, table == LEAF && schema.stamps_time).await?,
+            };
+            // P2: nothing is reserved if the lock was lost, or a trigger or a row policy swallowed the write.
+            if matched != writes.len() as u64 {
+                return Err(Fault::Busy(format!(
+                    "a write to {} matched {matched} of {} rows",
+                    table.name,
+                    writes.len()
+                )));
+            }
+        }
+        Ok(())
+    }
+}
+
+/// P1: a row matches only if its counter is still what was read. Galera's locks don't hold against its other members.
+async fn update(
+    session: &mut Session<'_>,
+    table: Table,
+    columns: &[&str],
+    writes: &[Write],
+    stamp: bool,
+) -> Result<u64, Fault> {
+    let (Table { name, key, counter }, writes) = (table, padded(writes));
+    let (mut assignments, mut params) = (Vec::new(), Vec::new());
+    for (index, column) in columns.iter().enumerate() {
+        assignments.push(format!("{column} = CASE {key} {}END", "WHEN ? THEN ? ".repeat(writes.len())));
+        params.extend(writes.iter().flat_map(|write| [write.tag.clone(), write.values[index].clone()]));
+    }
+    assignments.extend(stamp.then(|| "update_time = CURRENT_TIMESTAMP".into()));
+    let unchanged = vec![format!("({key} = ? AND {} = ?)", session.pool.dialect.clamped(counter)); writes.len()];
+    params.extend(writes.iter().flat_map(|write| [write.tag.clone(), write.counter.into()]));
+    session
+        .execute(&format!("UPDATE {name} SET {} WHERE {}", assignments.join(", "), unchanged.join(" OR ")), &params)
+        .await
+}
+
+/// Adds rows to `leaf_alloc`. These can't be repeated as padding, so the list is cut into the usual lengths.
+async fn insert(session: &mut Session<'_>, columns: &[&str], mut writes: &[Write]) -> Result<u64, Fault> {
+    let mut inserted = 0;
+    while let Some(piece) = LENGTHS.into_iter().rev().find_map(|length| writes.split_off(..length)) {
+        let values = vec![format!("({}?)", "?, ".repeat(columns.len())); piece.len()].join(", ");
+        let params = Vec::from_iter(piece.iter().flat_map(|write| write.values.iter().chain([&write.tag])).cloned());
+        let sql = format!("INSERT INTO leaf_alloc ({}, biz_tag) VALUES {values}", columns.join(", "));
+        inserted += session.execute(&sql, &params).await?;
+    }
+    Ok(inserted)
+}
+
+fn own_values(own: &OwnRow) -> Vec<(&'static str, Param)> {
+    vec![
+        ("kind", Param::Text((own.kind != Kind::Plain).then(|| own.kind.to_json()))),
+        ("step", own.step.into()),
+        ("description", own.description.as_str().into()),
+        ("rate", own.rate.into()),
+        ("disabled", u64::from(own.disabled).into()),
+        ("floor_id", own.floor.into()),
+        ("high_id", own.mark.high.into()),
+        ("fingerprint", Param::Integer(own.mark.fingerprint.map(|fingerprint| fingerprint.0))),
+    ]
+}
+
+fn leaf_values<'a>(description: &'a str, leaf: &LeafRow) -> Vec<(&'a str, Param)> {
+    vec![("max_id", leaf.max_id.into()), ("step", leaf.step.into()), (description, leaf.description.as_str().into())]
+}
