@@ -3,7 +3,6 @@
 //! A connection is reused only after its work has ended cleanly. An error, a timeout or a cancelled caller drops it,
 //! which rolls back what it began. sqlx's pools do the opposite, and a frozen server would use them up for good.
 
-use std::fmt::Write;
 use std::fs::File;
 use std::os::unix::fs::OpenOptionsExt;
 use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
@@ -106,7 +105,8 @@ pub struct Pool {
     idle: Mutex<Vec<(Connection, Instant)>>,
     /// SQLite has one writer, so it gets one connection. A server's are limited by what the service does at once.
     turns: Semaphore,
-    made: AtomicU32,
+    /// How many connections have been made.
+    pub made: AtomicU32,
 }
 
 impl Pool {
@@ -119,10 +119,6 @@ impl Pool {
     pub fn make_private_file(&self) {
         // Never one that exists: closing a descriptor would release SQLite's locks on the file.
         let _ = self.location.path().map(|path| File::options().write(true).create_new(true).mode(0o600).open(path));
-    }
-
-    pub fn connections_made(&self) -> u32 {
-        self.made.load(SeqCst)
     }
 
     pub async fn session(&self) -> Result<Session<'_>, Fault> {
@@ -151,9 +147,7 @@ impl Pool {
 
     pub async fn fetch(&self, sql: &str, params: &[Param]) -> Result<Vec<Row>, Fault> {
         let mut session = self.session().await?;
-        let rows = session.fetch(sql, params).await?;
-        session.release();
-        Ok(rows)
+        session.fetch(sql, params).await.inspect(|_| session.release())
     }
 
     /// Closes what is idle. SQLite removes its log when its last connection closes.
@@ -211,7 +205,7 @@ macro_rules! query {
 
 impl Session<'_> {
     pub async fn fetch(&mut self, sql: &str, params: &[Param]) -> Result<Vec<Row>, Fault> {
-        let sql = self.numbered(sql);
+        let sql = self.pool.dialect.with_parameters(sql);
         match &mut self.connection {
             Connection::Sqlite(driver) => query!(sql, params).map(Row::Sqlite).fetch_all(driver).await,
             Connection::MySql(driver) => query!(sql, params).map(Row::MySql).fetch_all(driver).await,
@@ -222,7 +216,7 @@ impl Session<'_> {
 
     /// Returns the number of rows matched.
     pub async fn execute(&mut self, sql: &str, params: &[Param]) -> Result<u64, Fault> {
-        let sql = self.numbered(sql);
+        let sql = self.pool.dialect.with_parameters(sql);
         on_any!(Connection, &mut self.connection, driver => {
             query!(sql, params).execute(driver).await.map(|done| done.rows_affected())
         })
@@ -233,18 +227,6 @@ impl Session<'_> {
         let sql = AssertSqlSafe(sql);
         on_any!(Connection, &mut self.connection, driver => sqlx::raw_sql(sql).execute(driver).await.map(drop))
             .map_err(|error| self.pool.fault(error))
-    }
-
-    fn numbered(&self, sql: &str) -> String {
-        if self.pool.dialect != Dialect::Postgres {
-            return sql.into();
-        }
-        let mut pieces = sql.split('?');
-        let mut numbered = String::from(pieces.next().unwrap_or_default());
-        for (piece, number) in pieces.zip(1..) {
-            let _ = write!(numbered, "${number}{piece}");
-        }
-        numbered
     }
 
     pub async fn commit(mut self) -> Result<(), Fault> {

@@ -47,6 +47,12 @@ impl Dialect {
         if self == Self::MySql { "ROLLBACK; SET autocommit = 1" } else { "ROLLBACK" }
     }
 
+    /// PostgreSQL numbers its parameters.
+    pub fn with_parameters(self, sql: &str) -> String {
+        let numbered = sql.split_inclusive('?').zip(1..).map(|(piece, n)| piece.replace('?', &format!("${n}")));
+        if self == Self::Postgres { numbered.collect() } else { sql.into() }
+    }
+
     /// Makes a SELECT lock its rows, in a form that can be a part of a UNION.
     pub fn locking(self, select: String) -> String {
         match self {
@@ -168,6 +174,7 @@ impl Dialect {
         format!("CREATE TABLE IF NOT EXISTS {table} {options}")
     }
 
+    /// MySQL's 1305 says that the savepoint has gone: see [`begin`](Self::begin).
     pub fn fault(self, error: sqlx::Error) -> Fault {
         let error = match error {
             sqlx::Error::Database(error) => error,

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 
 use super::connection::{Param, Row, Session};
+use super::dialect::Dialect;
 use super::schema::Schema;
 use super::{Access, READ_BATCH, WRITE_BATCH};
 use crate::fault::Fault;
@@ -46,23 +47,22 @@ pub async fn find(
 ) -> Result<Vec<Rows>, Fault> {
     let dialect = session.pool.dialect;
     let tags: Vec<Param> = padded(names).iter().map(|name| name.as_str().into()).collect();
+    let description = schema.description.as_deref().unwrap_or("''");
+    let leaf_columns = format!("{}, {}, {description}", dialect.clamped("max_id"), dialect.clamped("step"));
     let locks_own = mode == Mode::Lock && schema.access == Access::Full;
-    let mut own = Vec::new();
-    if locks_own && names.len() == 1 {
-        own = select(session, OWN, OWN_COLUMNS, &tags, mode).await?;
-    }
+    let select_own = select(dialect, OWN, OWN_COLUMNS, tags.len(), if locks_own { mode } else { Mode::Read });
+
+    let mut own = if locks_own && names.len() == 1 { session.fetch(&select_own, &tags).await? } else { Vec::new() };
     // Only a row that is there can be locked, so a missing one gets a placeholder. A batch adds those before it locks
     // any row, or it would take them out of order.
     if locks_own && own.is_empty() {
         let (values, unless_present) = (vec!["(?)"; tags.len()].join(", "), dialect.unless_present("tag"));
         session.execute(&format!("INSERT INTO leafd_tags (tag) VALUES {values} {unless_present}"), &tags).await?;
-        own = select(session, OWN, OWN_COLUMNS, &tags, mode).await?;
+        own = session.fetch(&select_own, &tags).await?;
     }
-    let description = schema.description.as_deref().unwrap_or("''");
-    let columns = format!("{}, {}, {description}", dialect.clamped("max_id"), dialect.clamped("step"));
-    let leaf = select(session, LEAF, &columns, &tags, mode).await?;
+    let leaf = session.fetch(&select(dialect, LEAF, &leaf_columns, tags.len(), mode), &tags).await?;
     if !locks_own && schema.access != Access::LeafOnly {
-        own = select(session, OWN, OWN_COLUMNS, &tags, Mode::Read).await?;
+        own = session.fetch(&select_own, &tags).await?;
     }
 
     let mut found: HashMap<String, Rows> = HashMap::new();
@@ -89,22 +89,15 @@ pub async fn find(
     Ok(names.iter().map(|name| found.get(name.as_str()).cloned().unwrap_or_default()).collect())
 }
 
-/// Each row has the position of the tag that found it (if it is locked), its key, and then the `columns`.
-async fn select(
-    session: &mut Session<'_>,
-    table: Table,
-    columns: &str,
-    tags: &[Param],
-    mode: Mode,
-) -> Result<Vec<Row>, Fault> {
-    let (rest, dialect) = (format!("{0}, {columns} FROM {1} WHERE {0}", table.key, table.name), session.pool.dialect);
+/// A query for `count` tags. Each row has the position of the tag that locked it, its key, and then the `columns`.
+fn select(dialect: Dialect, Table { name, key, .. }: Table, columns: &str, count: usize, mode: Mode) -> String {
+    let rest = format!("{key}, {columns} FROM {name} WHERE {key}");
     // To lock, each tag has a look-up of its own. For `IN`, MySQL may scan the table, and wait for other tags' rows.
-    let look_ups = (0..tags.len()).map(|position| dialect.locking(format!("SELECT {position}, {rest} = ?")));
-    let sql = match mode {
-        Mode::Read => format!("SELECT 0, {rest} IN ({})", vec!["?"; tags.len()].join(", ")),
+    let look_ups = (0..count).map(|position| dialect.locking(format!("SELECT {position}, {rest} = ?")));
+    match mode {
+        Mode::Read => format!("SELECT 0, {rest} IN ({})", vec!["?"; count].join(", ")),
         Mode::Lock => Vec::from_iter(look_ups).join(" UNION ALL "),
-    };
-    session.fetch(&sql, tags).await
+    }
 }
 
 fn own_row(row: &Row) -> Result<OwnRow, Fault> {

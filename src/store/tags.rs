@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -10,7 +11,7 @@ use super::connection::{Param, Pool, QUICK, Row, SLOW};
 use super::dialect::Dialect;
 use super::registry::SqlRegistry;
 use super::schema::{Database, Schema, columns};
-use super::{Access, Location, Store, Transaction, rows, transaction};
+use super::{Access, Location, Store, Transaction, rows};
 use crate::fault::{Fault, within};
 use crate::ids::name::TagName;
 use crate::ids::rows::Rows;
@@ -103,7 +104,7 @@ impl Store for SqlStore {
     }
 
     async fn lock(&self, names: &[TagName]) -> Result<(Box<dyn Transaction + '_>, Vec<Rows>), Fault> {
-        within(SLOW, transaction::begin(&self.database, names)).await
+        within(SLOW, self.database.lock(names)).await
     }
 
     async fn read(&self, names: &[TagName]) -> Result<Vec<Rows>, Fault> {
@@ -139,7 +140,7 @@ impl Store for SqlStore {
         let own = dialect.digest("leafd_tags", "tag, kind, step, description, rate, disabled, floor_id");
         let sums = self.fetch_both(&leaf, &own, &[]).await?;
         // SQLite's count starts again on each connection.
-        let seed = if dialect == Dialect::Sqlite { self.database.pool.connections_made().into() } else { 0 };
+        let seed = if dialect == Dialect::Sqlite { self.database.pool.made.load(SeqCst).into() } else { 0 };
         sums.iter().try_fold(seed, |digest: i64, row| Ok(digest.rotate_left(21) ^ row.integer(0)?.unwrap_or(0)))
     }
 

@@ -33,17 +33,15 @@ struct Write {
     values: Vec<Param>,
 }
 
-pub async fn begin<'a>(
-    database: &'a Database,
-    names: &[TagName],
-) -> Result<(Box<dyn Transaction + 'a>, Vec<Rows>), Fault> {
-    let schema = database.schema()?;
-    let mut session = database.pool.begin(if names.len() == 1 { LOCK_WAIT } else { BATCH_LOCK_WAIT }).await?;
-    match find(&mut session, &schema, names, Mode::Lock).await {
-        Ok(found) => {
-            Ok((Box::new(SqlTransaction { session, schema, names: names.into(), found: found.clone() }), found))
-        }
-        Err(fault) => session.fail(fault).await,
+impl Database {
+    pub async fn lock(&self, names: &[TagName]) -> Result<(Box<dyn Transaction + '_>, Vec<Rows>), Fault> {
+        let schema = self.schema()?;
+        let mut session = self.pool.begin(if names.len() == 1 { LOCK_WAIT } else { BATCH_LOCK_WAIT }).await?;
+        let found = match find(&mut session, &schema, names, Mode::Lock).await {
+            Ok(found) => found,
+            Err(fault) => return session.fail(fault).await,
+        };
+        Ok((Box::new(SqlTransaction { session, schema, names: names.into(), found: found.clone() }), found))
     }
 }
 
@@ -67,12 +65,13 @@ impl Transaction for SqlTransaction<'_> {
 
 impl SqlTransaction<'_> {
     async fn write(&mut self, rows: &[Rows]) -> Result<(), Fault> {
-        let Self { session, schema, names, found } = self;
+        let schema = self.schema.clone();
         let description = schema.description.as_deref().unwrap_or_default();
         // By table, whether the row is new, and columns.
         let mut groups: BTreeMap<(Table, bool, Vec<&str>), Vec<Write>> = BTreeMap::new();
-        for ((name, old), new) in names.iter().zip(&*found).zip(rows) {
-            // Only the columns that changed are written: leaf_alloc is Java Leaf's too, and may hold more than was read.
+        for ((name, old), new) in self.names.iter().zip(&self.found).zip(rows) {
+            // Only the columns that changed are written. leaf_alloc is Java Leaf's too, and a number in it that was
+            // read as i64::MAX may be larger.
             let mut add = |table, counter: Option<u64>, before: Vec<_>, after: Vec<_>| {
                 let (columns, values): (_, Vec<_>) = after.into_iter().filter(|value| !before.contains(value)).unzip();
                 if !values.is_empty() {
@@ -89,67 +88,54 @@ impl SqlTransaction<'_> {
                 if schema.description.is_none() && !leaf.description.is_empty() {
                     return Err(Fault::Rejected("leaf_alloc has no column for a description".into()));
                 }
-                let before = match &old.leaf {
-                    Some(old) => leaf_values(description, old),
-                    None => vec![(description, "".into())],
-                };
-                add(LEAF, old.leaf.as_ref().map(|old| old.max_id), before, leaf_values(description, leaf));
+                let old = old.leaf.as_ref();
+                let before = old.map_or(vec![(description, "".into())], |old| leaf_values(description, old));
+                add(LEAF, old.map(|old| old.max_id), before, leaf_values(description, leaf));
             }
             // A placeholder that is not needed after all. If it has to stay, it reads as a missing row.
             if schema.may_delete && old.own == OwnRow::default() && new.own == old.own {
-                session.execute("DELETE FROM leafd_tags WHERE tag = ?", &[name.as_str().into()]).await?;
+                self.session.execute("DELETE FROM leafd_tags WHERE tag = ?", &[name.as_str().into()]).await?;
             }
         }
         for ((table, is_new, columns), writes) in groups {
             let matched = match is_new {
-                true => insert(session, &columns, &writes).await?,
-                false => update(session, table, &columns, &writes, table == LEAF && schema.stamps_time).await?,
+                true => self.insert(&columns, &writes).await?,
+                false => self.update(table, &columns, &writes).await?,
             };
             // P2: nothing is reserved if the lock was lost, or a trigger or a row policy swallowed the write.
             if matched != writes.len() as u64 {
-                return Err(Fault::Busy(format!(
-                    "a write to {} matched {matched} of {} rows",
-                    table.name,
-                    writes.len()
-                )));
+                return Err(Fault::Busy(format!("a write to {} row(s) matched {matched}", writes.len())));
             }
         }
         Ok(())
     }
-}
 
-/// P1: a row matches only if its counter is still what was read. Galera's locks don't hold against its other members.
-async fn update(
-    session: &mut Session<'_>,
-    table: Table,
-    columns: &[&str],
-    writes: &[Write],
-    stamp: bool,
-) -> Result<u64, Fault> {
-    let (Table { name, key, counter }, writes) = (table, padded(writes));
-    let (mut assignments, mut params) = (Vec::new(), Vec::new());
-    for (index, column) in columns.iter().enumerate() {
-        assignments.push(format!("{column} = CASE {key} {}END", "WHEN ? THEN ? ".repeat(writes.len())));
-        params.extend(writes.iter().flat_map(|write| [write.tag.clone(), write.values[index].clone()]));
+    /// P1: a row matches only if its counter is still what was read, since Galera's locks hold on one member only.
+    async fn update(&mut self, table: Table, columns: &[&str], writes: &[Write]) -> Result<u64, Fault> {
+        let (Table { name, key, counter }, writes) = (table, padded(writes));
+        let (mut assignments, mut params) = (Vec::new(), Vec::new());
+        for (index, column) in columns.iter().enumerate() {
+            assignments.push(format!("{column} = CASE {key} {}END", "WHEN ? THEN ? ".repeat(writes.len())));
+            params.extend(writes.iter().flat_map(|write| [write.tag.clone(), write.values[index].clone()]));
+        }
+        let stamp = if table == LEAF && self.schema.stamps_time { ", update_time = CURRENT_TIMESTAMP" } else { "" };
+        let as_read = vec![format!("({key} = ? AND {} = ?)", self.session.pool.dialect.clamped(counter)); writes.len()];
+        params.extend(writes.iter().flat_map(|write| [write.tag.clone(), write.counter.into()]));
+        let sql = format!("UPDATE {name} SET {}{stamp} WHERE {}", assignments.join(", "), as_read.join(" OR "));
+        self.session.execute(&sql, &params).await
     }
-    assignments.extend(stamp.then(|| "update_time = CURRENT_TIMESTAMP".into()));
-    let unchanged = vec![format!("({key} = ? AND {} = ?)", session.pool.dialect.clamped(counter)); writes.len()];
-    params.extend(writes.iter().flat_map(|write| [write.tag.clone(), write.counter.into()]));
-    session
-        .execute(&format!("UPDATE {name} SET {} WHERE {}", assignments.join(", "), unchanged.join(" OR ")), &params)
-        .await
-}
 
-/// Adds rows to `leaf_alloc`. These can't be repeated as padding, so the list is cut into the usual lengths.
-async fn insert(session: &mut Session<'_>, columns: &[&str], mut writes: &[Write]) -> Result<u64, Fault> {
-    let mut inserted = 0;
-    while let Some(piece) = LENGTHS.into_iter().rev().find_map(|length| writes.split_off(..length)) {
-        let values = vec![format!("({}?)", "?, ".repeat(columns.len())); piece.len()].join(", ");
-        let params = Vec::from_iter(piece.iter().flat_map(|write| write.values.iter().chain([&write.tag])).cloned());
-        let sql = format!("INSERT INTO leaf_alloc ({}, biz_tag) VALUES {values}", columns.join(", "));
-        inserted += session.execute(&sql, &params).await?;
+    /// Adds rows to `leaf_alloc`. These can't be repeated as padding, so the list is cut into the usual lengths.
+    async fn insert(&mut self, columns: &[&str], mut writes: &[Write]) -> Result<u64, Fault> {
+        let mut inserted = 0;
+        while let Some(piece) = LENGTHS.into_iter().rev().find_map(|length| writes.split_off(..length)) {
+            let values = vec![format!("({}?)", "?, ".repeat(columns.len())); piece.len()].join(", ");
+            let params = piece.iter().flat_map(|write| write.values.iter().chain([&write.tag])).cloned();
+            let sql = format!("INSERT INTO leaf_alloc ({}, biz_tag) VALUES {values}", columns.join(", "));
+            inserted += self.session.execute(&sql, &Vec::from_iter(params)).await?;
+        }
+        Ok(inserted)
     }
-    Ok(inserted)
 }
 
 fn own_values(own: &OwnRow) -> Vec<(&'static str, Param)> {
