@@ -9,10 +9,11 @@ use std::sync::Arc;
 use bytes::BytesMut;
 use smallvec::SmallVec;
 
-use super::commands::{Handler, find};
-use super::reply::write_header;
+use super::ask::{Ask, Run, Shape, TURN};
+use super::commands::{Handler, Wait, find_permitted};
+use super::reply::{Reply, write_header};
 use super::request::{Words, framed, parse};
-use super::session::{Done, FULL, Run, Session, TURN, Work};
+use super::state::ClientState;
 use crate::decimal::{Form, write_id, write_some, write_span};
 use crate::ids::buffer::Want;
 use crate::ids::name::TagName;
@@ -20,52 +21,45 @@ use crate::ids::refusal::Refusal;
 use crate::ids::spans::Spans;
 use crate::service::{IfMissing, Sought, Tag, Taken};
 
+/// With so many bytes of replies unsent, no more commands are run.
+pub const FULL: usize = 64 * 1024;
 /// The most runs in a batch.
 const BATCH: usize = 16;
 /// How many runs of commands behind a waiting one are looked at.
 const FORESIGHT: usize = 256;
 
-#[derive(Clone, Copy)]
-pub struct Ask<'a> {
-    /// `None` for snowflake IDs.
-    pub tag: Option<(&'a [u8], IfMissing)>,
-    pub shape: Shape,
-    pub form: Form,
+/// A command that has begun and is not yet answered in full.
+pub enum Unfinished {
+    /// It waits for its reply.
+    Reply(Wait<Reply>),
+    /// A run waits for IDs. It stays in the input meanwhile, since there may be IDs for only a part of it.
+    Ids(Wait<IdReply>, Run),
+    /// A long array of IDs is partly written.
+    Array(Box<IdReply>),
 }
 
-#[derive(Clone, Copy)]
-pub enum Shape {
-    One,
-    Array(u64),
-    FirstAndLast(u64),
-    Last(u64),
+/// A stretch of whole commands at the start of the input.
+#[derive(Clone, Copy, Default)]
+pub struct Prefix {
+    pub bytes: usize,
+    pub commands: usize,
 }
 
-impl Shape {
-    /// For a run of so many commands, which only `One` comes in.
-    fn want(self, commands: usize) -> Want {
-        match self {
-            Self::One => Want::UpTo(commands as u64),
-            Self::Array(count) => Want::Exactly(count),
-            Self::FirstAndLast(count) | Self::Last(count) => Want::Consecutive(count),
-        }
-    }
-
-    #[inline]
-    fn run(self, input: &[u8], length: usize) -> Run {
-        if let Self::One = self { Run::at(input, length) } else { Run::one(length) }
+impl Prefix {
+    pub fn and(self, run: Run) -> Self {
+        Self { bytes: self.bytes + run.bytes(), commands: self.commands + run.count }
     }
 }
 
 /// IDs that have been taken, and how to write them.
-pub struct Ids {
+pub struct IdReply {
     taken: Taken,
     shape: Shape,
     form: Form,
 }
 
-impl Ids {
-    /// For an array, whose header is written. Says whether it is complete.
+impl IdReply {
+    /// Writes the next part of an array, and says whether that was the last.
     pub fn write_some(&mut self, out: &mut BytesMut) -> bool {
         let (kind, spans) = self.taken.parts();
         write_some(out, kind, spans, self.form);
@@ -73,13 +67,21 @@ impl Ids {
     }
 }
 
-/// Answers the command at the start of `input`, and perhaps some that follow it, or leaves the session to wait.
-pub fn answer<'a>(session: &mut Session, first: Ask<'a>, input: &'a [u8], length: usize, out: &mut BytesMut) -> Done {
-    let service = &session.resp.gateway.service;
+/// Answers the command of `length` bytes at the start of `input`, and perhaps some that follow it. Returns what it has
+/// answered. A command that must wait is left in `unfinished`.
+pub fn answer<'a>(
+    state: &ClientState,
+    unfinished: &mut Option<Unfinished>,
+    first: Ask<'a>,
+    input: &'a [u8],
+    length: usize,
+    out: &mut BytesMut,
+) -> Prefix {
+    let service = state.service();
     let mut mirror = service.mirror();
 
     let mut batch = SmallVec::<[(Ask, Run, Option<Sought>); BATCH]>::new();
-    let (mut next, mut seen) = (Some((first, length)), Done::NOTHING);
+    let (mut next, mut seen) = (Some((first, length)), Prefix::default());
     while let Some((ask, length)) = next {
         let run = ask.shape.run(&input[seen.bytes..], length);
         batch.push((ask, run, ask.tag.map(|(name, _)| mirror.seek(name))));
@@ -88,75 +90,77 @@ pub fn answer<'a>(session: &mut Session, first: Ask<'a>, input: &'a [u8], length
             break;
         }
         let mut words = Words::new();
-        let length = framed(&input[seen.bytes..], session.limits(), &mut words);
-        next = length.and_then(|length| Some((asked(session, &words)?, length)));
+        let length = framed(&input[seen.bytes..], state.limits(), &mut words);
+        next = length.and_then(|length| Some((asked(state, &words)?, length)));
     }
 
-    let mut done = Done::NOTHING;
+    let mut answered = Prefix::default();
     for &(ask, run, sought) in &batch {
         let want = ask.shape.want(run.count);
         let (tag, taken) = match sought.map(|sought| mirror.get(sought)) {
             None => (None, Ok(service.try_snowflakes(want).map(|ids| ids.runs().collect()))),
-            Some(tag) => (tag, tag.map_or(Ok(None), |tag| service.try_take(tag, want, session.arrival))),
+            Some(tag) => (tag, tag.map_or(Ok(None), |tag| service.try_take(tag, want, state.arrival))),
         };
         let count = match taken {
-            Ok(Some(spans)) => write(&mut session.work, tag, spans, ask.shape, ask.form, out),
+            Ok(Some(spans)) => write(unfinished, tag, spans, ask.shape, ask.form, out),
             Ok(None) => {
-                drop(mirror);
-                return done.and(wait(session, ask, run, out));
+                *unfinished = Some(wait(state, ask, run));
+                break;
             }
             Err(refusal) => {
-                session.write_refusal(refusal, run.count, out);
+                state.refuse(refusal, run.count, out);
                 run.count
             }
         };
-        done = done.and(Run { count, ..run });
-        if count < run.count || session.work.is_some() || out.len() >= FULL {
+        answered = answered.and(Run { count, ..run });
+        if count < run.count || unfinished.is_some() || out.len() >= FULL {
             break;
         }
     }
-    done
+    answered
 }
 
-/// `None` for any command but one for IDs that is in order.
+/// `None` unless `words` are a valid, permitted command for IDs.
 #[inline(always)]
-fn asked<'a>(session: &Session, words: &[&'a [u8]]) -> Option<Ask<'a>> {
-    let (command, args) = session.permit(find(words).ok()?).ok()?;
+fn asked<'a>(state: &ClientState, words: &[&'a [u8]]) -> Option<Ask<'a>> {
+    let (command, args) = find_permitted(state, words).ok()?;
     let Handler::Ids(ask) = command.handler else { return None };
     ask(args).ok()?
 }
 
+/// Nothing is taken until the future is polled, by when the mirror is unlocked.
 #[cold]
-fn wait(session: &mut Session, Ask { tag, shape, form }: Ask, run: Run, out: &mut BytesMut) -> Done {
-    let tag = match tag.map(|(name, if_missing)| Ok((TagName::parse(name)?, if_missing))).transpose() {
-        Ok(tag) => tag,
-        Err(refusal) => return deliver(session, Err(refusal), run, out),
-    };
-    let (service, arrival, want) = (session.service().clone(), session.arrival, shape.want(run.count));
-    let ids = Box::pin(async move { Ok(Ids { taken: service.take_from(tag, want, arrival).await?, shape, form }) });
-    session.work = Some(Work::Ids { ids, run });
-    Done::NOTHING
+fn wait(state: &ClientState, Ask { tag, shape, form }: Ask, run: Run) -> Unfinished {
+    let tag = tag.map(|(name, if_missing)| TagName::parse(name).map(|name| (name, if_missing))).transpose();
+    let (service, arrival, want) = (state.service().clone(), state.arrival, shape.want(run.count));
+    let ids = async move { Ok(IdReply { taken: service.take_from(tag?, want, arrival).await?, shape, form }) };
+    Unfinished::Ids(Box::pin(ids), run)
 }
 
-/// Answers as much of the run as `ids` are for.
-pub fn deliver(session: &mut Session, ids: Result<Ids, Refusal>, run: Run, out: &mut BytesMut) -> Done {
-    match ids {
-        Ok(Ids { taken, shape, form }) => {
-            Run { count: write(&mut session.work, taken.tag.as_ref(), taken.spans, shape, form, out), ..run }.into()
-        }
+/// Answers as much of the run as there are IDs for, and returns that part.
+pub fn deliver(
+    state: &ClientState,
+    unfinished: &mut Option<Unfinished>,
+    ids: Result<IdReply, Refusal>,
+    run: Run,
+    out: &mut BytesMut,
+) -> Prefix {
+    let count = match ids {
+        Ok(IdReply { taken, shape, form }) => write(unfinished, taken.tag.as_ref(), taken.spans, shape, form, out),
         Err(refusal) => {
-            session.refuse(refusal, run.count, out);
-            run.into()
+            state.refuse(refusal, run.count, out);
+            run.count
         }
-    }
+    };
+    Prefix::default().and(Run { count, ..run })
 }
 
-/// Returns the number of commands answered. The rest of a long array is left in `work`.
+/// Returns the number of commands answered. The rest of a long array is left in `unfinished`.
 #[inline(always)]
 fn write(
-    work: &mut Option<Work>,
+    unfinished: &mut Option<Unfinished>,
     tag: Option<&Arc<Tag>>,
-    spans: Spans,
+    mut spans: Spans,
     shape: Shape,
     form: Form,
     out: &mut BytesMut,
@@ -170,10 +174,10 @@ fn write(
         }
         Shape::Array(count) => {
             write_header(out, b'*', count as i64);
-            let mut spans = spans;
             write_some(out, kind, &mut spans, form);
             if !spans.is_empty() {
-                *work = Some(Work::Bulk(Box::new(Ids { taken: Taken { tag: tag.cloned(), spans }, shape, form })));
+                let taken = Taken { tag: tag.cloned(), spans };
+                *unfinished = Some(Unfinished::Array(Box::new(IdReply { taken, shape, form })));
             }
         }
         Shape::FirstAndLast(_) => {
@@ -186,18 +190,18 @@ fn write(
     1
 }
 
-/// While the commands before `from` wait, tells the service what those behind them will ask for. It stops at any
-/// command that is not for IDs, which might see the difference.
-pub fn foresee(session: &mut Session, input: &[u8], from: usize) {
-    if session.foreseen >= from {
+/// While the first `from` bytes of commands wait, tells the service what those behind them will ask for, and moves
+/// `foreseen` past them. It stops at any command that is not for IDs, which might notice a tag being made early.
+pub fn foresee(state: &ClientState, foreseen: &mut usize, input: &[u8], from: usize) {
+    if *foreseen >= from {
         return;
     }
-    session.foreseen = from;
-    let (service, mut may_be_unknown) = (session.service().clone(), false);
+    *foreseen = from;
+    let (service, mut may_be_unknown) = (state.service(), false);
     for _ in 0..FORESIGHT {
-        let rest = &input[session.foreseen..];
-        let expected = parse(rest, session.limits(), |words, length| {
-            let Ask { tag, shape, .. } = asked(session, words)?;
+        let rest = &input[*foreseen..];
+        let expected = parse(rest, state.limits(), |words, length| {
+            let Ask { tag, shape, .. } = asked(state, words)?;
             let run = shape.run(rest, length);
             if let Some((name, if_missing)) = tag {
                 // An INCR must not make its tag ahead of a NEXTID that is to find it missing.
@@ -212,6 +216,6 @@ pub fn foresee(session: &mut Session, input: &[u8], from: usize) {
             Some(run.bytes())
         });
         let Ok(Some(Some(bytes))) = expected else { return };
-        session.foreseen += bytes;
+        *foreseen += bytes;
     }
 }

@@ -37,7 +37,8 @@ pub struct Connection<S> {
 
 impl<S: AsyncRead + AsyncWrite + Unpin> Connection<S> {
     pub fn new(stream: S, session: Session) -> Self {
-        let login_deadline = (session.role == Role::Nobody).then(|| Box::pin(sleep(session.limits().auth_timeout)));
+        let login_deadline =
+            (session.state.role == Role::Nobody).then(|| Box::pin(sleep(session.state.limits().auth_timeout)));
         let (input, output) = Default::default();
         Self { stream, session, input, output, unflushed: false, reads_ended: false, login_deadline }
     }
@@ -59,7 +60,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Connection<S> {
     }
 
     fn poll_turn(&mut self, cx: &mut Context) -> Poll<io::Result<Turn>> {
-        self.session.client.waker.get_or_init(|| cx.waker().clone());
+        self.session.state.client.waker.get_or_init(|| cx.waker().clone());
         borrow(&mut self.output);
         let turn = self.poll_work(cx);
         give_back(&mut self.output);
@@ -89,23 +90,21 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Connection<S> {
     }
 
     fn heed_signals(&mut self) -> io::Result<()> {
-        self.reads_ended |= self.session.client.take(Signal::Finish);
-        if self.session.client.take(Signal::Drop) { Err(io::ErrorKind::OutOfMemory.into()) } else { Ok(()) }
+        self.reads_ended |= self.session.state.client.take(Signal::Finish);
+        if self.session.state.client.take(Signal::Drop) { Err(io::ErrorKind::OutOfMemory.into()) } else { Ok(()) }
     }
 
     fn check_limits(&mut self, cx: &mut Context) -> io::Result<()> {
-        let (limits, held) = (self.session.limits(), self.input.len() + self.session.held());
-        let nobody = self.session.role == Role::Nobody;
+        let state = &self.session.state;
+        let (limits, held) = (state.limits(), self.input.len() + self.session.queued_bytes());
+        let nobody = state.role == Role::Nobody;
         let limit = if nobody { 4 * limits.command_bytes } else { limits.backlog_bytes };
         // A reply that was made whole, such as a list of every tag, counts too. A bulk reply comes in smaller parts.
         let unsent = self.output.len().saturating_sub(LARGE);
-        self.session.resp.clients.hold(&self.session.client, held + unsent, limits.total_backlog_bytes);
+        state.resp.clients.hold(&state.client, held + unsent, limits.total_backlog_bytes);
         self.login_deadline.take_if(|_| !nobody);
         let refusal = if held > limit {
-            tracing::warn!(
-                "closing {}: its waiting commands are over max_backlog_bytes",
-                self.session.client.ends.remote
-            );
+            tracing::warn!("closing {}: its waiting commands are over max_backlog_bytes", state.client.ends.remote);
             Code::Limit.because(format!("over {limit} bytes of commands are waiting (max_backlog_bytes): send fewer"))
         } else if self.login_deadline.as_mut().is_some_and(|deadline| deadline.as_mut().poll(cx).is_ready()) {
             Code::NoAuth.because("Authentication required, and no password came in time.")
@@ -113,7 +112,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Connection<S> {
             return Ok(());
         };
         // A client that isn't reading gets no explanation, since that would mean keeping its memory.
-        if self.session.closed || self.poll_write(cx)?.is_pending() {
+        if self.session.state.closed || self.poll_write(cx)?.is_pending() {
             return Err(io::ErrorKind::TimedOut.into());
         }
         (self.input, self.login_deadline) = (BytesMut::new(), None);

@@ -1,6 +1,9 @@
 //! The Redis protocol. A [`connection`] moves bytes, and a [`Session`] turns requests into replies with no socket.
+//!
+//! Imports point one way: `connection`, `session`, `batch`, `commands`, `state`, and then the small types.
 
 mod args;
+mod ask;
 mod batch;
 mod buffers;
 mod clients;
@@ -10,6 +13,7 @@ mod failover;
 mod reply;
 pub mod request;
 mod session;
+mod state;
 
 use std::sync::Arc;
 
@@ -17,12 +21,8 @@ use tokio::io::{AsyncRead, AsyncWrite};
 
 use self::clients::Clients;
 pub use self::session::{Pause, Session};
+pub use self::state::Resp;
 use crate::gateway::{Ends, Gateway, Protocol};
-
-pub struct Resp {
-    gateway: Arc<Gateway>,
-    clients: Clients,
-}
 
 impl Resp {
     pub fn new(gateway: Arc<Gateway>) -> Arc<Self> {

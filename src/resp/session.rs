@@ -1,26 +1,21 @@
-//! One client's state, and the loop that turns its requests into replies, in order.
+//! The loop that turns one client's requests into replies, in order.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll};
 
 use bytes::{Buf, BufMut, BytesMut};
-use futures_util::future::BoxFuture;
 
-use super::batch::{self, Ids};
+use super::ask::{Run, TURN};
+use super::batch::{self, FULL, Prefix, Unfinished};
 use super::buffers::trim;
-use super::clients::{Client, Signal};
-use super::commands::{self, Answer, Found, Handler, Subscriptions};
-use super::reply::{Reply, write_header};
-use super::{Resp, request};
-use crate::gateway::{Ends, Limits, Role};
+use super::clients::Signal;
+use super::commands::{self, Answer, Handler, Outcome, Wait};
+use super::reply::write_header;
+use super::request;
+use super::state::{ClientState, Resp, Transaction};
+use crate::gateway::{Ends, Limits};
 use crate::ids::refusal::{Code, Refusal};
-use crate::service::{Arrival, Service};
-
-/// With so many bytes of replies unsent, no more commands are run.
-pub(super) const FULL: usize = 64 * 1024;
-/// Once so many commands have run, other connections get a turn.
-pub(super) const TURN: usize = 1024;
 
 /// Why [`Session::run`] returned.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -34,170 +29,70 @@ pub enum Pause {
     Closed,
 }
 
-/// A command that has begun and is not yet answered in full.
-pub(super) enum Work {
-    Reply(BoxFuture<'static, Result<Reply, Refusal>>),
-    /// The commands stay in the input meanwhile: how many of the run get an ID is not yet known.
-    Ids {
-        ids: BoxFuture<'static, Result<Ids, Refusal>>,
-        run: Run,
-    },
-    Bulk(Box<Ids>),
-}
-
-/// Commands that follow one another and are the same byte for byte.
-#[derive(Clone, Copy)]
-pub(super) struct Run {
-    pub length: usize,
-    pub count: usize,
-}
-
-impl Run {
-    pub fn one(length: usize) -> Self {
-        Self { length, count: 1 }
-    }
-
-    /// The run that begins `input` with a command of this length. It is no longer than a turn.
-    #[inline]
-    pub fn at(input: &[u8], length: usize) -> Self {
-        let (first, rest) = input.split_at(length);
-        if !rest.starts_with(first) {
-            return Self::one(length);
-        }
-        let repeats = (rest.len() / length).min(TURN - 1);
-        // Most often the whole pipeline is one run, which one comparison shows.
-        if rest[..repeats * length] == input[..repeats * length] {
-            return Self { length, count: 1 + repeats };
-        }
-        Self { length, count: 1 + rest.chunks_exact(length).take_while(|next| *next == first).count() }
-    }
-
-    pub fn bytes(self) -> usize {
-        self.length * self.count
-    }
-}
-
-/// What has been answered, from the start of the input.
-#[derive(Clone, Copy)]
-pub(super) struct Done {
-    pub bytes: usize,
-    pub commands: usize,
-}
-
-impl Done {
-    pub const NOTHING: Self = Self { bytes: 0, commands: 0 };
-
-    pub fn and(self, more: impl Into<Self>) -> Self {
-        let more = more.into();
-        Self { bytes: self.bytes + more.bytes, commands: self.commands + more.commands }
-    }
-}
-
-impl From<Run> for Done {
-    fn from(run: Run) -> Self {
-        Self { bytes: run.bytes(), commands: run.count }
-    }
-}
-
-#[derive(Default)]
-pub(super) struct Transaction {
-    pub open: bool,
-    pub failed: bool,
-    pub count: usize,
-    /// The commands as they came. After EXEC they run from here, so a large reply needs no more memory than usual.
-    pub commands: BytesMut,
-}
-
 pub struct Session {
-    pub(super) resp: Arc<Resp>,
-    pub(super) client: Arc<Client>,
-    pub(super) role: Role,
-    pub(super) resp3: bool,
-    /// It logged in as the user `sentinel`, so ROLE says sentinel.
-    pub(super) as_sentinel: bool,
-    pub(super) arrival: Arrival,
+    pub(super) state: ClientState,
+    unfinished: Option<Unfinished>,
     /// Bytes of input whose tags the service already expects.
-    pub(super) foreseen: usize,
-    pub(super) work: Option<Work>,
-    pub(super) transaction: Transaction,
-    pub(super) subscriptions: Subscriptions,
-    pub(super) closed: bool,
+    foreseen: usize,
 }
 
 impl Session {
     pub fn new(resp: Arc<Resp>, ends: Ends) -> Self {
-        let service = &resp.gateway.service;
-        Self {
-            client: resp.clients.add(ends, service.host.monotonic()),
-            role: resp.gateway.passwords.anonymous(),
-            resp3: false,
-            as_sentinel: false,
-            arrival: service.arrival(),
-            foreseen: 0,
-            work: None,
-            transaction: Transaction::default(),
-            subscriptions: Subscriptions::default(),
-            closed: false,
-            resp,
-        }
-    }
-
-    pub(super) fn service(&self) -> &Arc<Service> {
-        &self.resp.gateway.service
-    }
-
-    pub(super) fn limits(&self) -> &Limits {
-        &self.resp.gateway.limits
+        Self { state: ClientState::new(resp, ends), unfinished: None, foreseen: 0 }
     }
 
     /// To be called whenever input has been added.
     pub fn note_arrival(&mut self) {
-        (self.arrival, self.foreseen) = (self.service().arrival(), 0);
+        (self.state.arrival, self.foreseen) = (self.state.service().arrival(), 0);
     }
 
-    pub(super) fn held(&self) -> usize {
-        self.transaction.commands.len()
+    /// Bytes of commands that a transaction holds.
+    pub(super) fn queued_bytes(&self) -> usize {
+        self.state.transaction.commands.len()
     }
 
     pub(super) fn close(&mut self, refusal: Refusal, out: &mut BytesMut) {
-        self.refuse(refusal, 1, out);
-        (self.closed, self.work, self.transaction) = (true, None, Transaction::default());
+        self.state.refuse(refusal, 1, out);
+        (self.state.closed, self.unfinished, self.state.transaction) = (true, None, Transaction::default());
     }
 
     /// Answers commands from the start of `input`, and removes them.
     pub fn run(&mut self, cx: &mut Context, input: &mut BytesMut, out: &mut BytesMut) -> Pause {
-        let (limits, mut done) = (self.limits().clone(), 0);
+        let (limits, mut answered) = (self.state.limits().clone(), 0);
         let pause = loop {
-            if self.closed {
+            if self.state.closed {
                 input.clear();
                 break Pause::Closed;
             }
-            if out.len() >= FULL || done >= TURN {
+            if out.len() >= FULL || answered >= TURN {
                 break Pause::Full;
             }
-            let outcome = if self.transaction.open || self.transaction.commands.is_empty() {
+            let transaction = &mut self.state.transaction;
+            let outcome = if transaction.open || transaction.commands.is_empty() {
                 self.step(cx, &limits, input, out, false)
             } else {
-                let mut queued = std::mem::take(&mut self.transaction.commands);
+                // After EXEC, the queued commands run before any more input.
+                let mut queued = std::mem::take(&mut transaction.commands);
                 let outcome = self.step(cx, &limits, &mut queued, out, true);
+                // A small buffer is kept for the next transaction.
                 if !queued.is_empty() || !queued.try_reclaim(2048) {
                     trim(&mut queued);
-                    self.transaction.commands = queued;
+                    self.state.transaction.commands = queued;
                 }
                 outcome
             };
             match outcome {
-                Ok(count) => done += count,
+                Ok(count) => answered += count,
                 Err(pause) => break pause,
             }
         };
-        if done > 0 {
-            self.resp.clients.commands.fetch_add(done as u64, Relaxed);
+        if answered > 0 {
+            self.state.resp.clients.commands.fetch_add(answered as u64, Relaxed);
         }
         pause
     }
 
-    /// Returns how many commands it is done with.
+    /// Goes on with the unfinished command, or begins the next. Returns how many commands it removed from `input`.
     #[inline]
     fn step(
         &mut self,
@@ -207,145 +102,108 @@ impl Session {
         out: &mut BytesMut,
         in_exec: bool,
     ) -> Result<usize, Pause> {
-        let done = if let Some(work) = self.work.take() {
-            self.resume(work, cx, input, out)?
+        let consumed = if let Some(unfinished) = self.unfinished.take() {
+            self.resume(unfinished, cx, input, out)?
         } else {
-            if !in_exec && self.client.take(Signal::Events) {
-                self.subscriptions.deliver(&self.client).write(out, self.resp3);
+            if !in_exec && self.state.client.take(Signal::Events) {
+                self.state.subscriptions.deliver(&self.state.client).write(out, self.state.resp3);
             }
             match request::parse(input, limits, |words, length| self.execute(words, input, length, out)) {
-                Ok(done) => done.ok_or(Pause::Drained)?,
+                Ok(consumed) => consumed.ok_or(Pause::Drained)?,
                 Err(broken) => {
                     self.close(Code::Err.because(format!("Protocol error: {broken}")), out);
                     return Ok(0);
                 }
             }
         };
-        input.advance(done.bytes);
-        self.foreseen = self.foreseen.saturating_sub(done.bytes);
-        Ok(done.commands)
+        input.advance(consumed.bytes);
+        self.foreseen = self.foreseen.saturating_sub(consumed.bytes);
+        Ok(consumed.commands)
     }
 
-    fn resume(&mut self, mut work: Work, cx: &mut Context, input: &[u8], out: &mut BytesMut) -> Result<Done, Pause> {
-        let pause = match &mut work {
-            Work::Reply(reply) => match reply.as_mut().poll(cx) {
-                Poll::Ready(reply) => {
-                    self.answer(reply, out);
-                    return Ok(Done::NOTHING);
+    fn resume(
+        &mut self,
+        mut command: Unfinished,
+        cx: &mut Context,
+        input: &[u8],
+        out: &mut BytesMut,
+    ) -> Result<Prefix, Pause> {
+        let pause = match &mut command {
+            Unfinished::Reply(reply) => {
+                if let Poll::Ready(reply) = self.poll_wait(reply, cx) {
+                    self.respond(reply.map(Answer::Now), out);
+                    return Ok(Prefix::default());
                 }
-                Poll::Pending => Pause::Waiting,
-            },
-            Work::Ids { ids, run } => match ids.as_mut().poll(cx) {
-                Poll::Ready(ids) => return Ok(batch::deliver(self, ids, *run, out)),
-                Poll::Pending => {
-                    batch::foresee(self, input, run.bytes());
-                    Pause::Waiting
+                Pause::Waiting
+            }
+            Unfinished::Ids(ids, run) => {
+                if let Poll::Ready(ids) = self.poll_wait(ids, cx) {
+                    return Ok(batch::deliver(&self.state, &mut self.unfinished, ids, *run, out));
                 }
-            },
-            Work::Bulk(bulk) => match bulk.write_some(out) {
-                true => return Ok(Done::NOTHING),
+                batch::foresee(&self.state, &mut self.foreseen, input, run.bytes());
+                Pause::Waiting
+            }
+            Unfinished::Array(array) => match array.write_some(out) {
+                true => return Ok(Prefix::default()),
                 false => Pause::Full,
             },
         };
-        self.work = Some(work);
+        self.unfinished = Some(command);
         Err(pause)
     }
 
+    /// Every wait for the service is polled here, so that one that was in vain spares the commands behind it.
+    fn poll_wait<T>(&mut self, wait: &mut Wait<T>, cx: &mut Context) -> Poll<Result<T, Refusal>> {
+        let outcome = wait.as_mut().poll(cx);
+        if matches!(&outcome, Poll::Ready(Err(refusal)) if refusal.code == Code::TryAgain) {
+            self.state.arrival.give_up();
+        }
+        outcome
+    }
+
+    /// Runs or queues the command of `length` bytes that begins `input`, and perhaps some that follow it.
     #[inline]
-    fn execute(&mut self, words: &[&[u8]], input: &[u8], length: usize, out: &mut BytesMut) -> Done {
-        let this = Done { bytes: length, commands: 1 };
+    fn execute(&mut self, words: &[&[u8]], input: &[u8], length: usize, out: &mut BytesMut) -> Prefix {
+        let (state, this) = (&mut self.state, Prefix { bytes: length, commands: 1 });
         if words.is_empty() {
             return this;
         }
-        let (command, args) = match commands::find(words).and_then(|found| self.permit(found)) {
+        let (command, args) = match commands::find_permitted(state, words) {
             Ok(found) => found,
             Err(refusal) => {
-                self.transaction.failed |= self.transaction.open;
-                self.refuse(refusal, 1, out);
+                state.transaction.failed |= state.transaction.open;
+                state.refuse(refusal, 1, out);
                 return this;
             }
         };
-        if self.transaction.open && !matches!(command.handler, Handler::Control(_)) {
+        if state.transaction.open && !matches!(command.handler, Handler::Control(_)) {
             let run = Run::at(input, length);
-            self.transaction.commands.put_slice(&input[..run.bytes()]);
-            self.transaction.count += run.count;
+            state.transaction.commands.put_slice(&input[..run.bytes()]);
+            state.transaction.count += run.count;
             (0..run.count).for_each(|_| out.extend_from_slice(b"+QUEUED\r\n"));
-            return run.into();
+            return Prefix::default().and(run);
         }
-        let answer = match command.handler {
+        let outcome = match command.handler {
             Handler::Ids(ask) => match ask(args) {
-                Ok(Some(ask)) => return batch::answer(self, ask, input, length, out),
-                Ok(None) => commands::read_counter(self, args),
+                Ok(Some(ask)) => return batch::answer(state, &mut self.unfinished, ask, input, length, out),
+                Ok(None) => commands::read_counter(state, args),
                 Err(refusal) => Err(refusal),
             },
-            Handler::Plain(handler) | Handler::Control(handler) | Handler::Subscription(handler) => handler(self, args),
+            Handler::Plain(handler) | Handler::Control(handler) => handler(state, args),
+            Handler::Subscription => commands::subscribe(state, args, command.name),
             Handler::Family(_) | Handler::Refused(_) => unreachable!("`find` goes into the one and refuses the other"),
         };
-        match answer {
-            Ok(Answer::Now(reply)) => reply.write(out, self.resp3),
-            Ok(Answer::Later(reply)) => self.work = Some(Work::Reply(reply)),
-            Ok(Answer::Replies(count)) => write_header(out, b'*', count as i64),
-            Err(refusal) => self.refuse(refusal, 1, out),
-        }
+        self.respond(outcome, out);
         this
     }
 
     #[inline(always)]
-    pub(super) fn permit<'w, 'a>(&self, found: Found<'w, 'a>) -> Result<Found<'w, 'a>, Refusal> {
-        let command = found.0;
-        self.require(command.role)?;
-        let subscribes = matches!(command.handler, Handler::Subscription(_));
-        if subscribes && self.transaction.open {
-            return Err(Code::Err.because("Command not allowed inside a transaction"));
+    fn respond(&mut self, outcome: Outcome, out: &mut BytesMut) {
+        match outcome {
+            Ok(Answer::Now(reply)) => reply.write(out, self.state.resp3),
+            Ok(Answer::Later(reply)) => self.unfinished = Some(Unfinished::Reply(reply)),
+            Ok(Answer::Replies(count)) => write_header(out, b'*', count as i64),
+            Err(refusal) => self.state.refuse(refusal, 1, out),
         }
-        if self.subscriptions.any() && !self.resp3 && !subscribes && !["ping", "quit", "reset"].contains(&command.name)
-        {
-            return Err(Code::Err.because(format!(
-                "Can't execute '{}': only (P)SUBSCRIBE / (P)UNSUBSCRIBE / PING / QUIT / RESET are allowed in this context",
-                command.name
-            )));
-        }
-        Ok(found)
-    }
-
-    #[inline]
-    pub(super) fn require(&self, role: Role) -> Result<(), Refusal> {
-        match self.role {
-            own if own >= role => Ok(()),
-            Role::Nobody => Err(Code::NoAuth.because("Authentication required.")),
-            _ => {
-                Err(Code::NoPerm
-                    .because("this user has no permissions to run this command: it needs the admin password"))
-            }
-        }
-    }
-
-    fn answer(&mut self, reply: Result<Reply, Refusal>, out: &mut BytesMut) {
-        match reply {
-            Ok(reply) => reply.write(out, self.resp3),
-            Err(refusal) => self.refuse(refusal, 1, out),
-        }
-    }
-
-    #[cold]
-    pub(super) fn refuse(&mut self, refusal: Refusal, times: usize, out: &mut BytesMut) {
-        if refusal.code == Code::TryAgain {
-            self.arrival.give_up();
-        }
-        self.write_refusal(refusal, times, out);
-    }
-
-    /// For a refusal that involved no wait.
-    #[cold]
-    pub(super) fn write_refusal(&self, refusal: Refusal, times: usize, out: &mut BytesMut) {
-        self.service().stats.count_refusals(refusal.code, times as u64);
-        let reply = Reply::Error(refusal);
-        (0..times).for_each(|_| reply.write(out, self.resp3));
-    }
-}
-
-impl Drop for Session {
-    fn drop(&mut self) {
-        self.resp.clients.remove(&self.client);
     }
 }

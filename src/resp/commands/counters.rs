@@ -2,23 +2,21 @@
 
 use futures_util::future::try_join_all;
 
-use super::{Outcome, later, now, tags};
+use super::{Args, ClientState, Outcome, Reply, later, now, tags};
 use crate::gateway::Role;
 use crate::ids::kind::END_OF_VALUES;
 use crate::ids::name::TagName;
 use crate::ids::refusal::{Code, Refusal};
-use crate::resp::args::{Args, unexpected};
-use crate::resp::reply::Reply;
-use crate::resp::session::Session;
+use crate::resp::args::unexpected;
 
 /// Reads the counter of each key, and makes the reply from them. A key that could be no tag's name is simply unknown.
-fn with_counters(session: &Session, args: Args, reply: fn(Vec<Option<u64>>) -> Reply) -> Outcome {
-    let given: Option<Vec<_>> = args.0.iter().map(|key| session.service().last_given(key).map(Some)).collect();
+fn with_counters(state: &ClientState, args: Args, reply: fn(Vec<Option<u64>>) -> Reply) -> Outcome {
+    let given: Option<Vec<_>> = args.0.iter().map(|key| state.service().last_given(key).map(Some)).collect();
     if let Some(counters) = given {
         return now(reply(counters));
     }
     let names: Vec<_> = args.0.iter().map(|key| TagName::parse(key).ok()).collect();
-    later(session, |service, arrival| async move {
+    later(state, |service, arrival| async move {
         let read = async |name: Option<TagName>| match name {
             Some(name) => service.current(&name, arrival).await,
             None => Ok(None),
@@ -27,38 +25,36 @@ fn with_counters(session: &Session, args: Args, reply: fn(Vec<Option<u64>>) -> R
     })
 }
 
-pub fn get(session: &mut Session, args: Args) -> Outcome {
-    with_counters(session, args, |counters| Reply::or_nil(counters[0], Reply::text))
+pub fn get(state: &mut ClientState, args: Args) -> Outcome {
+    with_counters(state, args, |counters| Reply::or_nil(counters[0], Reply::text))
 }
 
-pub fn mget(session: &mut Session, args: Args) -> Outcome {
-    with_counters(session, args, |all| {
-        Reply::Array(all.into_iter().map(|one| Reply::or_nil(one, Reply::text)).collect())
-    })
+pub fn mget(state: &mut ClientState, args: Args) -> Outcome {
+    with_counters(state, args, |all| Reply::Array(all.into_iter().map(|one| Reply::or_nil(one, Reply::text)).collect()))
 }
 
-pub fn exists(session: &mut Session, args: Args) -> Outcome {
-    with_counters(session, args, |counters| Reply::Integer(counters.iter().flatten().count() as i64))
+pub fn exists(state: &mut ClientState, args: Args) -> Outcome {
+    with_counters(state, args, |counters| Reply::Integer(counters.iter().flatten().count() as i64))
 }
 
-pub fn type_of(session: &mut Session, args: Args) -> Outcome {
-    with_counters(session, args, |counters| Reply::Simple(if counters[0].is_some() { "string" } else { "none" }))
+pub fn type_of(state: &mut ClientState, args: Args) -> Outcome {
+    with_counters(state, args, |counters| Reply::Simple(if counters[0].is_some() { "string" } else { "none" }))
 }
 
-pub fn ttl(session: &mut Session, args: Args) -> Outcome {
-    with_counters(session, args, |counters| Reply::Integer(if counters[0].is_some() { -1 } else { -2 }))
+pub fn ttl(state: &mut ClientState, args: Args) -> Outcome {
+    with_counters(state, args, |counters| Reply::Integer(if counters[0].is_some() { -1 } else { -2 }))
 }
 
 /// `INCRBY key 0`: as in Redis, it makes the tag if it is missing.
-pub fn read_counter(session: &mut Session, mut args: Args) -> Outcome {
+pub fn read_counter(state: &mut ClientState, mut args: Args) -> Outcome {
     let name = args.tag()?;
-    later(session, |service, arrival| async move {
+    later(state, |service, arrival| async move {
         service.set(&name, 0, true, arrival).await?;
         Ok(Reply::Integer(service.current(&name, arrival).await?.unwrap_or(0) as i64))
     })
 }
 
-pub fn expire(_: &mut Session, mut args: Args) -> Outcome {
+pub fn expire(_: &mut ClientState, mut args: Args) -> Outcome {
     args.bytes()?;
     if args.left() > 0 {
         args.integer()?;
@@ -70,7 +66,7 @@ fn value(args: &mut Args) -> Result<u64, Refusal> {
     args.number("a counter", 0..=END_OF_VALUES - 1)
 }
 
-pub fn set(session: &mut Session, mut args: Args) -> Outcome {
+pub fn set(state: &mut ClientState, mut args: Args) -> Outcome {
     let (name, value) = (args.tag()?, value(&mut args)?);
     let (mut only_new, mut only_old) = (false, false);
     while let Some(keyword) = args.keyword() {
@@ -83,27 +79,27 @@ pub fn set(session: &mut Session, mut args: Args) -> Outcome {
         }
     }
     if !only_new {
-        session.require(Role::Admin)?;
+        state.require(Role::Admin)?;
     }
-    later(session, |service, arrival| async move {
+    later(state, |service, arrival| async move {
         let applies = !only_old || service.current(&name, arrival).await?.is_some();
         Ok(if applies && service.set(&name, value, only_new, arrival).await? { Reply::OK } else { Reply::Nil })
     })
 }
 
-pub fn setnx(session: &mut Session, mut args: Args) -> Outcome {
+pub fn setnx(state: &mut ClientState, mut args: Args) -> Outcome {
     let (name, value) = (args.tag()?, value(&mut args)?);
-    later(session, |service, arrival| async move {
+    later(state, |service, arrival| async move {
         Ok(Reply::Integer(service.set(&name, value, true, arrival).await?.into()))
     })
 }
 
-pub fn dbsize(session: &mut Session, _: Args) -> Outcome {
-    later(session, |service, _| async move { Ok(Reply::Integer(service.count().await? as i64)) })
+pub fn dbsize(state: &mut ClientState, _: Args) -> Outcome {
+    later(state, |service, _| async move { Ok(Reply::Integer(service.count().await? as i64)) })
 }
 
 /// COUNT is only a hint. The first page has every tag, since a later one would have to list them all again.
-pub fn scan(session: &mut Session, mut args: Args) -> Outcome {
+pub fn scan(state: &mut ClientState, mut args: Args) -> Outcome {
     let mut wanted = args.integer().map_err(|_| Code::Err.because("invalid cursor"))? == 0;
     let mut pattern = None;
     while let Some(keyword) = args.keyword() {
@@ -114,7 +110,7 @@ pub fn scan(session: &mut Session, mut args: Args) -> Outcome {
             _ => return Err(unexpected(&keyword)),
         }
     }
-    later(session, |service, _| async move {
+    later(state, |service, _| async move {
         let names = if wanted { tags::matching(&service, pattern).await? } else { Reply::Array(Vec::new()) };
         Ok(Reply::Array(vec![Reply::text(0), names]))
     })

@@ -1,11 +1,9 @@
 //! What the table says of each command: usage lines, COMMAND INFO and DOCS, and the errors that quote them.
 
 use super::table::COMMANDS;
-use super::{Command, Handler, Outcome, named, now};
+use super::{Args, ClientState, Command, Handler, Outcome, Reply, named, now};
 use crate::ids::refusal::{Code, Refusal};
-use crate::resp::args::{Args, quote};
-use crate::resp::reply::Reply;
-use crate::resp::session::Session;
+use crate::resp::args::quote;
 
 const MOST_NAMES: usize = 64;
 
@@ -58,7 +56,7 @@ pub fn usage(name: &str) -> Outcome {
     ))
 }
 
-pub fn count(_: &mut Session, _: Args) -> Outcome {
+pub fn count(_: &mut ClientState, _: Args) -> Outcome {
     now(Reply::Integer(offered().count() as i64))
 }
 
@@ -75,7 +73,7 @@ fn chosen(args: Args) -> Result<Vec<Option<&'static Command>>, Refusal> {
     }
 }
 
-pub fn info(_: &mut Session, args: Args) -> Outcome {
+pub fn info(_: &mut ClientState, args: Args) -> Outcome {
     let describe = |command| Reply::or_nil(command, |command| command_info(command, command));
     now(Reply::Array(chosen(args)?.into_iter().map(describe).collect()))
 }
@@ -102,7 +100,7 @@ fn command_info(family: &'static Command, command: &'static Command) -> Reply {
     ])
 }
 
-pub fn docs(_: &mut Session, args: Args) -> Outcome {
+pub fn docs(_: &mut ClientState, args: Args) -> Outcome {
     let commands = chosen(args)?.into_iter().flatten();
     now(Reply::Map(commands.map(|command| (command.name.into(), command_docs(command))).collect()))
 }

@@ -1,16 +1,13 @@
-//! The commands that give IDs. Most only say which IDs they ask for, and [`batch`](crate::resp::batch) answers them.
+//! The commands that give IDs. Most only say which IDs they ask for, and `batch.rs` answers them.
 
 use std::sync::LazyLock;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use super::{Outcome, now};
+use super::{Args, ClientState, Outcome, Reply, now};
 use crate::decimal::Form;
 use crate::ids::name::DEFAULT_TAG;
 use crate::ids::refusal::{Code, Refusal};
-use crate::resp::args::Args;
-use crate::resp::batch::{Ask, Shape};
-use crate::resp::reply::Reply;
-use crate::resp::session::Session;
+use crate::resp::ask::{Ask, Shape};
 use crate::service::{IfMissing, MAX_BULK, MAX_RANGE};
 
 pub type Asked<'a> = Result<Option<Ask<'a>>, Refusal>;
@@ -39,11 +36,9 @@ pub fn incr<'a>(mut args: Args<'_, 'a>) -> Asked<'a> {
 
 pub fn incrby<'a>(mut args: Args<'_, 'a>) -> Asked<'a> {
     let tag = Some((args.bytes()?, IfMissing::Make));
-    Ok(match args.number("the increment", 0..=MAX_RANGE)? {
-        0 => None,
-        1 => Some(Ask { tag, shape: Shape::One, form: Form::Integer }),
-        count => Some(Ask { tag, shape: Shape::Last(count), form: Form::Integer }),
-    })
+    let count = args.number("the increment", 0..=MAX_RANGE)?;
+    let shape = if count == 1 { Shape::One } else { Shape::Last(count) };
+    Ok((count > 0).then_some(Ask { tag, shape, form: Form::Integer }))
 }
 
 pub fn snowid<'a>(_: Args<'_, 'a>) -> Asked<'a> {
@@ -54,7 +49,7 @@ pub fn msnowid<'a>(mut args: Args<'_, 'a>) -> Asked<'a> {
     Ok(Some(Ask { tag: None, shape: Shape::Array(args.number("the count", 1..=MAX_BULK)?), form: Form::Bulk }))
 }
 
-pub fn uuid(_: &mut Session, mut args: Args) -> Outcome {
+pub fn uuid(_: &mut ClientState, mut args: Args) -> Outcome {
     let uuid = match args.optional() {
         None | Some(b"7") => uuid::Uuid::now_v7(),
         Some(b"4") => uuid::Uuid::new_v4(),
@@ -65,9 +60,9 @@ pub fn uuid(_: &mut Session, mut args: Args) -> Outcome {
 
 /// Four bytes of seconds, five that are random for the process, and three of counter. The counter carries into the
 /// random bytes rather than wrap, so a process repeats no ObjectId whatever its clock does.
-pub fn objectid(session: &mut Session, _: Args) -> Outcome {
+pub fn objectid(state: &mut ClientState, _: Args) -> Outcome {
     static NEXT: LazyLock<AtomicU64> = LazyLock::new(|| AtomicU64::new(rand::random()));
-    let seconds = session.service().host.wall().as_secs() as u32;
+    let seconds = state.service().host.wall().as_secs() as u32;
     let id = u128::from(seconds) << 64 | u128::from(NEXT.fetch_add(1, Relaxed));
     let mut text = vec![0; 24];
     hex::encode_to_slice(&id.to_be_bytes()[4..], &mut text).expect("twelve bytes make 24 digits");

@@ -2,54 +2,51 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::{Outcome, now};
+use super::{Args, ClientState, Outcome, Reply, now};
 use crate::gateway::Role;
-use crate::resp::args::Args;
-use crate::resp::reply::Reply;
-use crate::resp::session::Session;
 
 /// The Redis whose replies these are. Clients choose what to send by it.
 pub const REDIS_VERSION: &str = "7.2.0";
 
 type Fields = Vec<(&'static str, String)>;
-type Section = (&'static str, fn(&Session) -> Fields);
+type Section = (&'static str, fn(&ClientState) -> Fields);
 
 macro_rules! fields {
     ($($name:literal: $value:expr),* $(,)?) => { vec![$(($name, $value.to_string())),*] };
 }
 
 const SECTIONS: [Section; 8] = [
-    ("Server", |session| {
+    ("Server", |state| {
         fields![
             "redis_version": REDIS_VERSION,
             "leafd_version": env!("CARGO_PKG_VERSION"),
             "redis_mode": "standalone",
             "process_id": std::process::id(),
-            "tcp_port": session.client.ends.local.port(),
-            "uptime_in_seconds": session.resp.gateway.uptime().as_secs(),
+            "tcp_port": state.client.ends.local.port(),
+            "uptime_in_seconds": state.resp.gateway.uptime().as_secs(),
         ]
     }),
-    ("Clients", |session| {
-        let (connected, most) = (session.resp.clients.count(), session.limits().connections);
+    ("Clients", |state| {
+        let (connected, most) = (state.resp.clients.count(), state.limits().connections);
         fields!["connected_clients": connected, "blocked_clients": 0, "maxclients": most]
     }),
     ("Memory", |_| fields!["used_memory": memory_stats::memory_stats().map_or(0, |memory| memory.physical_mem)]),
     ("Persistence", |_| fields!["loading": 0]),
-    ("Stats", |session| {
+    ("Stats", |state| {
         fields![
-            "total_connections_received": session.resp.clients.accepted.load(Relaxed),
-            "rejected_connections": session.resp.gateway.rejected(),
-            "total_commands_processed": session.resp.clients.commands.load(Relaxed),
-            "total_error_replies": session.service().stats.refusals().values().sum::<u64>(),
+            "total_connections_received": state.resp.clients.accepted.load(Relaxed),
+            "rejected_connections": state.resp.gateway.rejected(),
+            "total_commands_processed": state.resp.clients.commands.load(Relaxed),
+            "total_error_replies": state.service().stats.refusals().values().sum::<u64>(),
         ]
     }),
     ("Replication", |_| fields!["role": "master", "connected_slaves": 0]),
     ("Leafd", leafd),
-    ("Keyspace", |session| fields!["db0": format!("keys={},expires=0,avg_ttl=0", session.service().loaded_count())]),
+    ("Keyspace", |state| fields!["db0": format!("keys={},expires=0,avg_ttl=0", state.service().loaded_count())]),
 ];
 
-fn leafd(session: &Session) -> Fields {
-    let service = session.service();
+fn leafd(state: &ClientState) -> Fields {
+    let service = state.service();
     let (worker, alarms) = (service.worker_info(), service.alarms.list());
     let mut fields = fields![
         "cluster": service.options.cluster,
@@ -66,27 +63,27 @@ fn leafd(session: &Session) -> Fields {
         "alarms": alarms.iter().map(|raised| raised.alarm.name()).collect::<Vec<_>>().join(","),
     ];
     // A message may name a host, or give away a scrambled tag's counter.
-    let explained = alarms.iter().filter(|_| session.role == Role::Admin);
+    let explained = alarms.iter().filter(|_| state.role == Role::Admin);
     fields.extend(explained.map(|raised| ("alarm", format!("{}: {}", raised.alarm.name(), raised.message))));
     fields
 }
 
-pub fn info(session: &mut Session, mut args: Args) -> Outcome {
+pub fn info(state: &mut ClientState, mut args: Args) -> Outcome {
     let asked: Vec<String> = std::iter::from_fn(|| args.keyword()).collect();
     let all = asked.is_empty() || asked.iter().any(|word| matches!(word.as_str(), "ALL" | "DEFAULT" | "EVERYTHING"));
     let mut text = String::new();
     for (title, fields) in SECTIONS {
         if all || asked.contains(&title.to_uppercase()) {
             text += &format!("{}# {title}\r\n", if text.is_empty() { "" } else { "\r\n" });
-            text.extend(fields(session).iter().map(|(name, value)| format!("{name}:{value}\r\n")));
+            text.extend(fields(state).iter().map(|(name, value)| format!("{name}:{value}\r\n")));
         }
     }
     now(Reply::text(text))
 }
 
 /// Only what Redis's tools ask for, and the limits. No address or password is among them.
-pub fn config_get(session: &mut Session, mut args: Args) -> Outcome {
-    let limits = session.limits();
+pub fn config_get(state: &mut ClientState, mut args: Args) -> Outcome {
+    let limits = state.limits();
     let mut settings: Fields = fields![
         "databases": 16,
         "save": "",
@@ -99,8 +96,8 @@ pub fn config_get(session: &mut Session, mut args: Args) -> Outcome {
         "max_command_bytes": limits.command_bytes,
         "max_backlog_bytes": limits.backlog_bytes,
         "max_total_backlog_bytes": limits.total_backlog_bytes,
-        "max_auto_tags": session.service().options.max_auto_tags,
-        "max_loaded_tags": session.service().options.max_loaded_tags,
+        "max_auto_tags": state.service().options.max_auto_tags,
+        "max_loaded_tags": state.service().options.max_loaded_tags,
     ];
     let patterns = (0..args.left()).map(|_| args.pattern()).collect::<Result<Vec<_>, _>>()?;
     let asked =
@@ -109,7 +106,7 @@ pub fn config_get(session: &mut Session, mut args: Args) -> Outcome {
     now(Reply::map(settings.into_iter().map(|(name, value)| (name, Reply::text(value)))))
 }
 
-pub fn time(session: &mut Session, _: Args) -> Outcome {
-    let wall = session.service().host.wall();
+pub fn time(state: &mut ClientState, _: Args) -> Outcome {
+    let wall = state.service().host.wall();
     now(Reply::texts([wall.as_secs(), wall.subsec_micros().into()]))
 }

@@ -3,7 +3,7 @@
 mod connection;
 mod counters;
 mod help;
-pub mod ids;
+mod ids;
 mod info;
 mod sentinel;
 mod table;
@@ -15,22 +15,24 @@ use std::sync::Arc;
 use futures_util::future::BoxFuture;
 
 pub use self::counters::read_counter;
-pub use self::sentinel::{Subscriptions, split_address};
+pub use self::sentinel::{split_address, subscribe};
 use self::table::COMMANDS;
 use super::args::{Args, quote};
 use super::reply::Reply;
-use super::session::Session;
+use super::state::ClientState;
 use crate::gateway::Role;
 use crate::ids::refusal::{Code, Refusal};
 use crate::service::{Arrival, Service};
 
 pub enum Answer {
     Now(Reply),
-    Later(BoxFuture<'static, Result<Reply, Refusal>>),
+    Later(Wait<Reply>),
     /// The replies to the next so many commands, as one array.
     Replies(usize),
 }
 
+/// A wait for the service.
+pub type Wait<T> = BoxFuture<'static, Result<T, Refusal>>;
 pub type Found<'w, 'a> = (&'static Command, Args<'w, 'a>);
 pub type Outcome = Result<Answer, Refusal>;
 
@@ -38,10 +40,11 @@ pub type Outcome = Result<Answer, Refusal>;
 pub enum Handler {
     /// Says which IDs it asks for, so that runs of it can be answered at once. `None` asks only to read the counter.
     Ids(for<'a> fn(Args<'_, 'a>) -> ids::Asked<'a>),
-    Plain(fn(&mut Session, Args) -> Outcome),
+    Plain(fn(&mut ClientState, Args) -> Outcome),
     /// Runs at once, even inside a MULTI.
-    Control(fn(&mut Session, Args) -> Outcome),
-    Subscription(fn(&mut Session, Args) -> Outcome),
+    Control(fn(&mut ClientState, Args) -> Outcome),
+    /// SUBSCRIBE or one of its kin.
+    Subscription,
     /// Its subcommands. One named "" is for when none is given.
     Family(&'static [Command]),
     /// A Redis command that would be unsafe or meaningless here: why, and what to use.
@@ -59,29 +62,6 @@ pub struct Command {
     most: usize,
 }
 
-impl Command {
-    const fn new(
-        name: &'static str,
-        syntax: &'static str,
-        role: Role,
-        handler: Handler,
-        summary: &'static str,
-    ) -> Self {
-        let (bytes, mut at, mut optional) = (syntax.as_bytes(), 0, false);
-        let (mut least, mut most) = (0, 0usize);
-        while at < bytes.len() {
-            optional |= bytes[at] == b'[';
-            if at == 0 || bytes[at - 1] == b' ' {
-                least += !optional as usize;
-                most = if bytes[at] == b'.' { usize::MAX } else { most.saturating_add(1) };
-            }
-            optional &= bytes[at] != b']';
-            at += 1;
-        }
-        Self { name, syntax, summary, role, handler, least, most }
-    }
-}
-
 #[inline]
 fn named(commands: &'static [Command], name: &[u8]) -> Option<&'static Command> {
     commands.iter().find(|command| command.name.as_bytes().eq_ignore_ascii_case(name))
@@ -89,7 +69,7 @@ fn named(commands: &'static [Command], name: &[u8]) -> Option<&'static Command> 
 
 /// The command that `words` name, and its arguments, of which there are the right number.
 #[inline(always)]
-pub fn find<'w, 'a>(words: &'w [&'a [u8]]) -> Result<Found<'w, 'a>, Refusal> {
+fn find<'w, 'a>(words: &'w [&'a [u8]]) -> Result<Found<'w, 'a>, Refusal> {
     let mut args = Args(words);
     let name = args.optional().unwrap_or_default();
     let family =
@@ -108,13 +88,31 @@ pub fn find<'w, 'a>(words: &'w [&'a [u8]]) -> Result<Found<'w, 'a>, Refusal> {
     Ok((command, args))
 }
 
+/// As [`find`], and refuses a command that this client may not send now.
+#[inline(always)]
+pub fn find_permitted<'w, 'a>(state: &ClientState, words: &'w [&'a [u8]]) -> Result<Found<'w, 'a>, Refusal> {
+    let (command, args) = find(words)?;
+    state.require(command.role)?;
+    let subscribes = matches!(command.handler, Handler::Subscription);
+    if subscribes && state.transaction.open {
+        return Err(Code::Err.because("Command not allowed inside a transaction"));
+    }
+    if state.subscriptions.any() && !state.resp3 && !subscribes && !["ping", "quit", "reset"].contains(&command.name) {
+        return Err(Code::Err.because(format!(
+            "Can't execute '{}': only (P)SUBSCRIBE / (P)UNSUBSCRIBE / PING / QUIT / RESET are allowed in this context",
+            command.name
+        )));
+    }
+    Ok((command, args))
+}
+
 fn now(reply: Reply) -> Outcome {
     Ok(Answer::Now(reply))
 }
 
-fn later<F>(session: &Session, work: impl FnOnce(Arc<Service>, Arrival) -> F) -> Outcome
+fn later<F>(state: &ClientState, work: impl FnOnce(Arc<Service>, Arrival) -> F) -> Outcome
 where
     F: Future<Output = Result<Reply, Refusal>> + Send + 'static,
 {
-    Ok(Answer::Later(Box::pin(work(session.service().clone(), session.arrival))))
+    Ok(Answer::Later(Box::pin(work(state.service().clone(), state.arrival))))
 }

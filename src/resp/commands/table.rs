@@ -4,12 +4,24 @@ use super::Handler::{Control, Family, Ids, Plain, Refused, Subscription};
 use super::{Command, Handler, connection, counters, help, ids, info, sentinel, tags, workers};
 use crate::gateway::Role::{self, Admin, Nobody, User};
 
+/// A command, with the least and most arguments that its syntax allows.
 const fn c(name: &'static str, syntax: &'static str, role: Role, handler: Handler, summary: &'static str) -> Command {
-    Command::new(name, syntax, role, handler, summary)
+    let (bytes, mut at, mut optional) = (syntax.as_bytes(), 0, false);
+    let (mut least, mut most) = (0, 0usize);
+    while at < bytes.len() {
+        optional |= bytes[at] == b'[';
+        if at == 0 || bytes[at - 1] == b' ' {
+            least += !optional as usize;
+            most = if bytes[at] == b'.' { usize::MAX } else { most.saturating_add(1) };
+        }
+        optional &= bytes[at] != b']';
+        at += 1;
+    }
+    Command { name, syntax, summary, role, handler, least, most }
 }
 
 const fn refused(name: &'static str, why: &'static str) -> Command {
-    Command::new(name, "[argument ...]", User, Refused(why), why)
+    c(name, "[argument ...]", User, Refused(why), why)
 }
 
 const DELETES: &str = "a counter that was deleted would repeat its IDs. TAG DISABLE switches a tag off";
@@ -72,10 +84,10 @@ pub static COMMANDS: &[Command] = &[
     c("time", "", User, Plain(info::time), "The wall clock, in seconds and microseconds."),
     c("role", "", User, Plain(sentinel::role), "master, on every node."),
     c("sentinel", "", User, Family(SENTINEL), "Tells a client which node to use."),
-    c("subscribe", "channel [channel ...]", User, Subscription(sentinel::subscribe), "Listens for Sentinel events."),
-    c("psubscribe", "pattern [pattern ...]", User, Subscription(sentinel::psubscribe), "The same, by pattern."),
-    c("unsubscribe", "[channel ...]", User, Subscription(sentinel::unsubscribe), "Stops listening."),
-    c("punsubscribe", "[pattern ...]", User, Subscription(sentinel::punsubscribe), "The same, by pattern."),
+    c("subscribe", "channel [channel ...]", User, Subscription, "Listens for Sentinel events."),
+    c("psubscribe", "pattern [pattern ...]", User, Subscription, "The same, by pattern."),
+    c("unsubscribe", "[channel ...]", User, Subscription, "Stops listening."),
+    c("punsubscribe", "[pattern ...]", User, Subscription, "The same, by pattern."),
 
     refused("del", DELETES), refused("unlink", DELETES), refused("getdel", DELETES), refused("flushall", DELETES),
     refused("flushdb", DELETES), refused("rename", DELETES), refused("renamenx", DELETES), refused("move", DELETES),

@@ -1,13 +1,11 @@
 //! TAG and its subcommands.
 
-use super::{Outcome, later};
+use super::{Args, ClientState, Outcome, Reply, later};
 use crate::ids::kind::{END_OF_VALUES, Kind};
 use crate::ids::name::Pattern;
 use crate::ids::refusal::{Code, Refusal};
 use crate::ids::reservation::{Changes, NewTag};
-use crate::resp::args::{Args, unexpected};
-use crate::resp::reply::Reply;
-use crate::resp::session::Session;
+use crate::resp::args::unexpected;
 use crate::service::{Service, TagInfo};
 
 /// The sizes of `leaf_alloc`'s columns.
@@ -38,7 +36,7 @@ fn changeable(changes: &mut Changes, keyword: &str, args: &mut Args) -> Result<(
     }
 }
 
-pub fn create(session: &mut Session, mut args: Args) -> Outcome {
+pub fn create(state: &mut ClientState, mut args: Args) -> Outcome {
     let (name, mut changes) = (args.tag()?, Changes::default());
     let (mut start, mut digits, mut stride, mut offset, mut strict, mut scramble) = Default::default();
     while let Some(keyword) = args.keyword() {
@@ -61,7 +59,7 @@ pub fn create(session: &mut Session, mut args: Args) -> Outcome {
         (None, Some(()), None, _) if start.is_some() => {
             conflict("SCRAMBLE gives IDs in no order, so it takes no START")
         }
-        (None, Some(()), None, _) => Kind::scrambled(digits.unwrap_or(DEFAULT_DIGITS), session.service().new_key()),
+        (None, Some(()), None, _) => Kind::scrambled(digits.unwrap_or(DEFAULT_DIGITS), state.service().new_key()),
         (None, None, Some(stride), Some(offset)) => Kind::strided(stride, offset),
         _ => conflict("a tag is of one kind: choose one of STRICT, SCRAMBLE and STRIDE"),
     }?;
@@ -74,45 +72,45 @@ pub fn create(session: &mut Session, mut args: Args) -> Outcome {
         rate: changes.rate.unwrap_or(usual.rate),
         disabled: false,
     };
-    later(session, |service, arrival| async move { service.create(&name, tag, arrival).await.map(|()| Reply::OK) })
+    later(state, |service, arrival| async move { service.create(&name, tag, arrival).await.map(|()| Reply::OK) })
 }
 
-fn alter(session: &Session, mut args: Args, mut changes: Changes) -> Outcome {
+fn alter(state: &ClientState, mut args: Args, mut changes: Changes) -> Outcome {
     let name = args.tag()?;
     while let Some(keyword) = args.keyword() {
         changeable(&mut changes, &keyword, &mut args)?;
     }
-    later(session, |service, arrival| async move { service.alter(&name, changes, arrival).await.map(|()| Reply::OK) })
+    later(state, |service, arrival| async move { service.alter(&name, changes, arrival).await.map(|()| Reply::OK) })
 }
 
-pub fn set(session: &mut Session, args: Args) -> Outcome {
+pub fn set(state: &mut ClientState, args: Args) -> Outcome {
     if args.left() == 1 {
         return Err(Code::Err.because("syntax error: TAG SET needs STEP, DESC or RATE"));
     }
-    alter(session, args, Changes::default())
+    alter(state, args, Changes::default())
 }
 
-pub fn disable(session: &mut Session, args: Args) -> Outcome {
-    alter(session, args, Changes { disabled: Some(true), ..Changes::default() })
+pub fn disable(state: &mut ClientState, args: Args) -> Outcome {
+    alter(state, args, Changes { disabled: Some(true), ..Changes::default() })
 }
 
-pub fn enable(session: &mut Session, args: Args) -> Outcome {
-    alter(session, args, Changes { disabled: Some(false), ..Changes::default() })
+pub fn enable(state: &mut ClientState, args: Args) -> Outcome {
+    alter(state, args, Changes { disabled: Some(false), ..Changes::default() })
 }
 
-pub fn raise(session: &mut Session, mut args: Args) -> Outcome {
+pub fn raise(state: &mut ClientState, mut args: Args) -> Outcome {
     let (name, above) = (args.tag()?, args.number("n", 0..=MAX_NUMBER)?);
-    later(session, |service, arrival| async move { service.raise(&name, above, arrival).await.map(|()| Reply::OK) })
+    later(state, |service, arrival| async move { service.raise(&name, above, arrival).await.map(|()| Reply::OK) })
 }
 
-pub fn decode(session: &mut Session, mut args: Args) -> Outcome {
+pub fn decode(state: &mut ClientState, mut args: Args) -> Outcome {
     let (name, id) = (args.tag()?, args.number("an ID", 0..=END_OF_VALUES)?);
-    later(session, |service, arrival| async move { service.decode(&name, id, arrival).await.map(Reply::Number) })
+    later(state, |service, arrival| async move { service.decode(&name, id, arrival).await.map(Reply::Number) })
 }
 
-pub fn list(session: &mut Session, mut args: Args) -> Outcome {
+pub fn list(state: &mut ClientState, mut args: Args) -> Outcome {
     let pattern = (args.left() > 0).then(|| args.pattern()).transpose()?;
-    later(session, |service, _| async move { matching(&service, pattern).await })
+    later(state, |service, _| async move { matching(&service, pattern).await })
 }
 
 pub async fn matching(service: &Service, pattern: Option<Pattern>) -> Result<Reply, Refusal> {
@@ -126,9 +124,9 @@ pub async fn matching(service: &Service, pattern: Option<Pattern>) -> Result<Rep
     Ok(Reply::Array(names))
 }
 
-pub fn info(session: &mut Session, mut args: Args) -> Outcome {
+pub fn info(state: &mut ClientState, mut args: Args) -> Outcome {
     let name = args.tag()?;
-    later(session, |service, arrival| async move {
+    later(state, |service, arrival| async move {
         let TagInfo { rows, status } = service.info(&name, arrival).await?;
         let (own, status) = (&rows.own, status.as_ref());
         let mut fields = vec![("tag", Reply::text(&name)), ("kind", Reply::text(own.kind.name()))];

@@ -1,19 +1,16 @@
 //! SNOWINFO, and WORKER and its subcommands.
 
-use super::{Outcome, later, now};
+use super::{Args, ClientState, Outcome, Reply, later, now};
 use crate::ids::time::Time;
-use crate::resp::args::Args;
-use crate::resp::reply::Reply;
-use crate::resp::session::Session;
 use crate::service::WorkerStatus;
 
 fn time(time: Time) -> Reply {
     Reply::Integer(time.0)
 }
 
-pub fn snowinfo(session: &mut Session, mut args: Args) -> Outcome {
+pub fn snowinfo(state: &mut ClientState, mut args: Args) -> Outcome {
     let id = args.number("an ID", 0..=i64::MAX as u64)?;
-    let parts = session.service().options.layout.parts(id)?;
+    let parts = state.service().options.layout.parts(id)?;
     now(Reply::map([
         ("timestamp", time(parts.time)),
         ("time", Reply::text(parts.time)),
@@ -22,8 +19,8 @@ pub fn snowinfo(session: &mut Session, mut args: Args) -> Outcome {
     ]))
 }
 
-pub fn info(session: &mut Session, _: Args) -> Outcome {
-    let (service, info) = (session.service(), session.service().worker_info());
+pub fn info(state: &mut ClientState, _: Args) -> Outcome {
+    let (service, info) = (state.service(), state.service().worker_info());
     let granted = info.window.filter(|_| service.options.pinned.is_none());
     now(Reply::map([
         ("worker", Reply::or_nil(info.window, |window| Reply::Integer(window.worker.0.into()))),
@@ -40,7 +37,7 @@ pub fn info(session: &mut Session, _: Args) -> Outcome {
     ]))
 }
 
-pub fn list(session: &mut Session, _: Args) -> Outcome {
+pub fn list(state: &mut ClientState, _: Args) -> Outcome {
     let describe = |WorkerStatus { worker, record, alive, skew_ms }| {
         Reply::map([
             ("worker", Reply::Integer(worker.0.into())),
@@ -53,11 +50,12 @@ pub fn list(session: &mut Session, _: Args) -> Outcome {
             ("skew_ms", Reply::or_nil(skew_ms, Reply::Integer)),
         ])
     };
-    later(session, |service, _| async move {
-        Ok(Reply::Array(service.workers().await?.into_iter().map(describe).collect()))
-    })
+    later(
+        state,
+        |service, _| async move { Ok(Reply::Array(service.workers().await?.into_iter().map(describe).collect())) },
+    )
 }
 
-pub fn renew(session: &mut Session, _: Args) -> Outcome {
-    later(session, |service, _| async move { service.renew_worker().await.map(|()| Reply::OK) })
+pub fn renew(state: &mut ClientState, _: Args) -> Outcome {
+    later(state, |service, _| async move { service.renew_worker().await.map(|()| Reply::OK) })
 }
