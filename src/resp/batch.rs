@@ -14,6 +14,7 @@ use super::commands::{Handler, Wait, find_permitted};
 use super::reply::{Reply, write_header};
 use super::request::{Words, framed, parse};
 use super::state::ClientState;
+use super::transaction::Transaction;
 use crate::decimal::{Form, write_id, write_some, write_span};
 use crate::ids::buffer::Want;
 use crate::ids::name::TagName;
@@ -36,6 +37,8 @@ pub enum Unfinished {
     Ids(Wait<IdReply>, Run),
     /// A long array of IDs is partly written.
     Array(Box<IdReply>),
+    /// The transaction waits for blocks of IDs, and holds so many bytes of commands.
+    Transaction(Wait<Transaction>, usize),
 }
 
 /// A stretch of whole commands at the start of the input.
@@ -70,13 +73,23 @@ impl IdReply {
 /// Answers the command of `length` bytes at the start of `input`, and perhaps some that follow it. Returns what it has
 /// answered. A command that must wait is left in `unfinished`.
 pub fn answer<'a>(
-    state: &ClientState,
+    state: &mut ClientState,
     unfinished: &mut Option<Unfinished>,
     first: Ask<'a>,
-    input: &'a [u8],
+    mut input: &'a [u8],
     length: usize,
     out: &mut BytesMut,
 ) -> Prefix {
+    if state.transaction.blocks.is_some() {
+        let (Ask { tag, shape, form }, run) = (first, first.shape.run(input, length));
+        if let Some(block) = tag.and_then(|(name, _)| state.transaction.block(name)) {
+            let taken = block.as_mut().map(|block| block.take(shape.want(run.count).count()));
+            let ids = taken.map(|taken| IdReply { taken, shape, form }).map_err(|refusal| refusal.clone());
+            return deliver(state, unfinished, ids, run, out);
+        }
+        // The next run may be for a block, so it must not join this batch.
+        input = &input[..run.bytes()];
+    }
     let service = state.service();
     let mut mirror = service.mirror();
 
@@ -139,7 +152,7 @@ fn wait(state: &ClientState, Ask { tag, shape, form }: Ask, run: Run) -> Unfinis
 
 /// Answers as much of the run as there are IDs for, and returns that part.
 pub fn deliver(
-    state: &ClientState,
+    state: &mut ClientState,
     unfinished: &mut Option<Unfinished>,
     ids: Result<IdReply, Refusal>,
     run: Run,
@@ -148,6 +161,7 @@ pub fn deliver(
     let count = match ids {
         Ok(IdReply { taken, shape, form }) => write(unfinished, taken.tag.as_ref(), taken.spans, shape, form, out),
         Err(refusal) => {
+            state.note_failed_wait(&refusal);
             state.refuse(refusal, run.count, out);
             run.count
         }

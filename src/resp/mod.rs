@@ -1,6 +1,6 @@
 //! The Redis protocol. A [`connection`] moves bytes, and a [`Session`] turns requests into replies with no socket.
 //!
-//! Imports point one way: `connection`, `session`, `batch`, `commands`, `state`, and then the small types.
+//! Imports point one way: `connection`, `session`, `batch`, `commands`, `state`, `transaction`, and then the small types.
 
 mod args;
 mod ask;
@@ -14,6 +14,7 @@ mod reply;
 pub mod request;
 mod session;
 mod state;
+mod transaction;
 
 use std::sync::Arc;
 

@@ -10,10 +10,11 @@ use super::ask::{Run, TURN};
 use super::batch::{self, FULL, Prefix, Unfinished};
 use super::buffers::trim;
 use super::clients::Signal;
-use super::commands::{self, Answer, Handler, Outcome, Wait};
+use super::commands::{self, Answer, Handler, Outcome};
 use super::reply::write_header;
 use super::request;
-use super::state::{ClientState, Resp, Transaction};
+use super::state::{ClientState, Resp};
+use super::transaction::Transaction;
 use crate::gateway::{Ends, Limits};
 use crate::ids::refusal::{Code, Refusal};
 
@@ -48,7 +49,10 @@ impl Session {
 
     /// Bytes of commands that a transaction holds.
     pub(super) fn queued_bytes(&self) -> usize {
-        self.state.transaction.commands.len()
+        match self.unfinished {
+            Some(Unfinished::Transaction(_, bytes)) => bytes,
+            _ => self.state.transaction.commands.len(),
+        }
     }
 
     pub(super) fn close(&mut self, refusal: Refusal, out: &mut BytesMut) {
@@ -70,10 +74,14 @@ impl Session {
             let transaction = &mut self.state.transaction;
             let outcome = if transaction.open || transaction.commands.is_empty() {
                 self.step(cx, &limits, input, out, false)
+            } else if transaction.has_due_block() && self.unfinished.is_none() {
+                self.wait_for_blocks();
+                continue;
             } else {
                 // After EXEC, the queued commands run before any more input.
                 let mut queued = std::mem::take(&mut transaction.commands);
                 let outcome = self.step(cx, &limits, &mut queued, out, true);
+                self.state.transaction.blocks.take_if(|_| queued.is_empty());
                 // A small buffer is kept for the next transaction.
                 if !queued.is_empty() || !queued.try_reclaim(2048) {
                     trim(&mut queued);
@@ -130,17 +138,25 @@ impl Session {
     ) -> Result<Prefix, Pause> {
         let pause = match &mut command {
             Unfinished::Reply(reply) => {
-                if let Poll::Ready(reply) = self.poll_wait(reply, cx) {
+                if let Poll::Ready(reply) = reply.as_mut().poll(cx) {
+                    let reply = reply.inspect_err(|refusal| self.state.note_failed_wait(refusal));
                     self.respond(reply.map(Answer::Now), out);
                     return Ok(Prefix::default());
                 }
                 Pause::Waiting
             }
             Unfinished::Ids(ids, run) => {
-                if let Poll::Ready(ids) = self.poll_wait(ids, cx) {
-                    return Ok(batch::deliver(&self.state, &mut self.unfinished, ids, *run, out));
+                if let Poll::Ready(ids) = ids.as_mut().poll(cx) {
+                    return Ok(batch::deliver(&mut self.state, &mut self.unfinished, ids, *run, out));
                 }
                 batch::foresee(&self.state, &mut self.foreseen, input, run.bytes());
+                Pause::Waiting
+            }
+            Unfinished::Transaction(transaction, _) => {
+                if let Poll::Ready(transaction) = transaction.as_mut().poll(cx) {
+                    self.resume_transaction(transaction, out);
+                    return Ok(Prefix::default());
+                }
                 Pause::Waiting
             }
             Unfinished::Array(array) => match array.write_some(out) {
@@ -150,15 +166,6 @@ impl Session {
         };
         self.unfinished = Some(command);
         Err(pause)
-    }
-
-    /// Every wait for the service is polled here, so that one that was in vain spares the commands behind it.
-    fn poll_wait<T>(&mut self, wait: &mut Wait<T>, cx: &mut Context) -> Poll<Result<T, Refusal>> {
-        let outcome = wait.as_mut().poll(cx);
-        if matches!(&outcome, Poll::Ready(Err(refusal)) if refusal.code == Code::TryAgain) {
-            self.state.arrival.give_up();
-        }
-        outcome
     }
 
     /// Runs or queues the command of `length` bytes that begins `input`, and perhaps some that follow it.
@@ -179,7 +186,8 @@ impl Session {
         if state.transaction.open && !matches!(command.handler, Handler::Control(_)) {
             let run = Run::at(input, length);
             state.transaction.commands.put_slice(&input[..run.bytes()]);
-            state.transaction.count += run.count;
+            state.transaction.count += run.count as u32;
+            state.transaction.has_read |= commands::is_read(command, args);
             (0..run.count).for_each(|_| out.extend_from_slice(b"+QUEUED\r\n"));
             return Prefix::default().and(run);
         }
@@ -189,9 +197,9 @@ impl Session {
                 Ok(None) => commands::read_counter(state, args),
                 Err(refusal) => Err(refusal),
             },
-            Handler::Plain(handler) | Handler::Control(handler) => handler(state, args),
+            Handler::Plain(handler) | Handler::Read(handler) | Handler::Control(handler) => handler(state, args),
             Handler::Subscription => commands::subscribe(state, args, command.name),
-            Handler::Family(_) | Handler::Refused(_) => unreachable!("`find` goes into the one and refuses the other"),
+            Handler::Family(_) | Handler::Refused => unreachable!("`find` goes into the one and refuses the other"),
         };
         self.respond(outcome, out);
         this
@@ -202,8 +210,40 @@ impl Session {
         match outcome {
             Ok(Answer::Now(reply)) => reply.write(out, self.state.resp3),
             Ok(Answer::Later(reply)) => self.unfinished = Some(Unfinished::Reply(reply)),
-            Ok(Answer::Replies(count)) => write_header(out, b'*', count as i64),
+            Ok(Answer::RunQueued) => self.begin_exec(out),
+            Ok(Answer::TakeBlocks) => self.wait_for_blocks(),
             Err(refusal) => self.state.refuse(refusal, 1, out),
+        }
+    }
+
+    fn begin_exec(&mut self, out: &mut BytesMut) {
+        let transaction = &mut self.state.transaction;
+        write_header(out, b'*', transaction.count.into());
+        (transaction.open, transaction.has_read, transaction.count) = (false, false, 0);
+    }
+
+    #[cold]
+    fn wait_for_blocks(&mut self) {
+        let (bytes, transaction) = (self.queued_bytes(), std::mem::take(&mut self.state.transaction));
+        let wait = commands::take_blocks(transaction, self.state.resp.gateway.clone(), self.state.arrival);
+        self.unfinished = Some(Unfinished::Transaction(Box::pin(wait), bytes));
+    }
+
+    #[cold]
+    fn resume_transaction(&mut self, transaction: Result<Transaction, Refusal>, out: &mut BytesMut) {
+        match transaction {
+            Ok(transaction) => self.state.transaction = transaction,
+            Err(cause) => {
+                self.state.note_failed_wait(&cause);
+                self.state.refuse(
+                    Code::ExecAbort.because(format!("Transaction discarded because of: {cause}")),
+                    1,
+                    out,
+                );
+            }
+        }
+        if self.state.transaction.open {
+            self.begin_exec(out);
         }
     }
 }

@@ -6,6 +6,7 @@ use bytes::BytesMut;
 
 use super::clients::{Client, Clients, Event};
 use super::reply::Reply;
+use super::transaction::Transaction;
 use crate::gateway::{Ends, Gateway, Limits, Role};
 use crate::ids::name::Pattern;
 use crate::ids::refusal::{Code, Refusal};
@@ -65,6 +66,13 @@ impl ClientState {
         }
     }
 
+    /// Once a command has waited in vain, those that came with it don't wait.
+    pub fn note_failed_wait(&mut self, refusal: &Refusal) {
+        if refusal.code == Code::TryAgain {
+            self.arrival.give_up();
+        }
+    }
+
     /// Counts the refusal, and writes it as the reply to `times` commands.
     #[cold]
     pub fn refuse(&self, refusal: Refusal, times: usize, out: &mut BytesMut) {
@@ -78,15 +86,6 @@ impl Drop for ClientState {
     fn drop(&mut self) {
         self.resp.clients.remove(&self.client);
     }
-}
-
-#[derive(Default)]
-pub struct Transaction {
-    pub open: bool,
-    pub failed: bool,
-    pub count: usize,
-    /// The commands as they came. After EXEC they run from here, so a large reply needs no more memory than usual.
-    pub commands: BytesMut,
 }
 
 /// Channels and patterns. The flag marks a pattern.

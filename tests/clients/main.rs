@@ -14,6 +14,7 @@ mod peers;
 mod sentinel;
 mod tls;
 mod tools;
+mod transactions;
 
 use std::path::{Path, PathBuf};
 

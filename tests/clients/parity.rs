@@ -20,6 +20,13 @@ const SCRIPT: &str = "
     INCR; INCR a b; INCRBY a; INCRBY a x; INCRBY a 1.5; INCRBY a 99999999999999999999
     GET; GET a b; MGET; SET a; SETNX a; EXISTS
     MULTI; INCR a; INCRBY a 3; GET a; GET nothing; SETNX a 1; EXISTS a; INCR fresh; PING; EXEC
+    MULTI; GET t1; EXISTS t1; INCRBY t1 10; EXISTS t1; GET t1; INCR t1; INCR t1; MGET t1 nothing a; EXEC
+    MULTI; SETNX t2 0; INCR t2; GET t2; EXEC; MULTI; SETNX t2 0; GET t2; SETNX t2 9; INCR t2; EXEC
+    MULTI; SET t3 100; INCR t3; GET t3; EXEC; MULTI; SET t3 200; GET t3; INCRBY t3 5; SET t3 300; EXEC; INCR t3
+    MULTI; TYPE t4; SET t4 5 NX EX 1000; SET t5 0; MGET t4 t5; INCR t5; INCR t4; INCRBY t4 x; GET t4; EXEC
+    MULTI; GET t6; INCRBY t6 0; GET t6; INCR t6; SETNX t6 50; INCRBY t6 0; EXEC
+    MULTI; SET t7 5 XX; GET t7; INCR t7; INCR a; INCR t7; EXEC; GET t7
+    MULTI; GET a; INCR a; DISCARD; MULTI; INCR a; EXEC
     MULTI; EXEC
     MULTI; INCR a; DISCARD; GET a
     MULTI; INCR a; INCR; INCR a; EXEC; GET a
@@ -42,6 +49,7 @@ const DIFFERENCES: &[(&str, &str, &str)] = &[
     ("`DECR`", "DECR g", "-"),
     ("`WATCH`", "WATCH h", "-"),
     ("a malformed command", "SET j 1 BOGUS", "-ERR syntax error: "),
+    ("`SET` between", "MULTI; GET k; SET k 5; INCR k; EXEC", "-EXECABORT"),
     ("`SELECT`", "INCR i; SELECT 1; INCR i", ":2"),
 ];
 

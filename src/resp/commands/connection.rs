@@ -1,12 +1,11 @@
-//! Commands about the connection: the handshake, passwords, names and MULTI.
+//! Commands about the connection: the handshake, passwords and names.
 
 use super::info::REDIS_VERSION;
-use super::{Answer, Args, ClientState, Outcome, Reply, now};
+use super::{Args, ClientState, Outcome, Reply, now};
 use crate::gateway::Role;
 use crate::ids::refusal::{Code, Refusal};
 use crate::resp::args::unexpected;
 use crate::resp::clients::{Client, Labels};
-use crate::resp::state::Transaction;
 
 pub fn ok(_: &mut ClientState, _: Args) -> Outcome {
     now(Reply::OK)
@@ -106,32 +105,6 @@ pub fn hello(state: &mut ClientState, mut args: Args) -> Outcome {
         ("role", Reply::text("master")),
         ("modules", Reply::Array(Vec::new())),
     ]))
-}
-
-pub fn multi(state: &mut ClientState, _: Args) -> Outcome {
-    if std::mem::replace(&mut state.transaction.open, true) {
-        return Err(Code::Err.because("MULTI calls can not be nested"));
-    }
-    now(Reply::OK)
-}
-
-pub fn exec(state: &mut ClientState, _: Args) -> Outcome {
-    let transaction = &mut state.transaction;
-    if !std::mem::take(&mut transaction.open) {
-        return Err(Code::Err.because("EXEC without MULTI"));
-    }
-    if transaction.failed {
-        *transaction = Transaction::default();
-        return Err(Code::ExecAbort.because("Transaction discarded because of previous errors."));
-    }
-    Ok(Answer::Replies(std::mem::take(&mut transaction.count)))
-}
-
-pub fn discard(state: &mut ClientState, _: Args) -> Outcome {
-    match std::mem::take(&mut state.transaction).open {
-        true => now(Reply::OK),
-        false => Err(Code::Err.because("DISCARD without MULTI")),
-    }
 }
 
 /// A name that can stand in a line of CLIENT LIST.

@@ -10,18 +10,25 @@ use crate::ids::refusal::{Code, Refusal};
 use crate::resp::args::unexpected;
 
 /// Reads the counter of each key, and makes the reply from them. A key that could be no tag's name is simply unknown.
-fn with_counters(state: &ClientState, args: Args, reply: fn(Vec<Option<u64>>) -> Reply) -> Outcome {
-    let given: Option<Vec<_>> = args.0.iter().map(|key| state.service().last_given(key).map(Some)).collect();
-    if let Some(counters) = given {
+fn with_counters(state: &mut ClientState, args: Args, reply: fn(Vec<Option<u64>>) -> Reply) -> Outcome {
+    let (mut counters, mut lookups) = (Vec::with_capacity(args.left()), Vec::new());
+    for (index, key) in args.0.iter().enumerate() {
+        if let Some(Ok(block)) = state.transaction.block(key) {
+            counters.push(block.counter);
+            continue;
+        }
+        counters.push(state.service().last_given(key));
+        if counters[index].is_none() {
+            lookups.extend(TagName::parse(key).map(|name| (index, name)));
+        }
+    }
+    if lookups.is_empty() {
         return now(reply(counters));
     }
-    let names: Vec<_> = args.0.iter().map(|key| TagName::parse(key).ok()).collect();
     later(state, |service, arrival| async move {
-        let read = async |name: Option<TagName>| match name {
-            Some(name) => service.current(&name, arrival).await,
-            None => Ok(None),
-        };
-        try_join_all(names.into_iter().map(read)).await.map(reply)
+        let found = try_join_all(lookups.iter().map(|(_, name)| service.current(name, arrival))).await?;
+        lookups.iter().zip(found).for_each(|((index, _), counter)| counters[*index] = counter);
+        Ok(reply(counters))
     })
 }
 
@@ -48,6 +55,9 @@ pub fn ttl(state: &mut ClientState, args: Args) -> Outcome {
 /// `INCRBY key 0`: as in Redis, it makes the tag if it is missing.
 pub fn read_counter(state: &mut ClientState, mut args: Args) -> Outcome {
     let name = args.tag()?;
+    if let Some(Ok(block)) = state.transaction.block(name.as_bytes()) {
+        return now(Reply::Integer(*block.counter.get_or_insert(0) as i64));
+    }
     later(state, |service, arrival| async move {
         service.set(&name, 0, true, arrival).await?;
         Ok(Reply::Integer(service.current(&name, arrival).await?.unwrap_or(0) as i64))

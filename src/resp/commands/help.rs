@@ -13,7 +13,7 @@ fn members(family: &Command) -> impl Iterator<Item = &'static Command> + use<> {
 }
 
 fn offered() -> impl Iterator<Item = &'static Command> {
-    COMMANDS.iter().filter(|command| !matches!(command.handler, Handler::Refused(_)))
+    COMMANDS.iter().filter(|command| !matches!(command.handler, Handler::Refused))
 }
 
 /// `tag|create`, as Redis names a subcommand.
@@ -35,8 +35,8 @@ pub fn unknown_member(family: &Command, name: &[u8]) -> Refusal {
 }
 
 #[cold]
-pub fn refused(command: &Command, why: &str) -> Refusal {
-    Code::Err.because(format!("{} is not supported: {why}", command.name.to_uppercase()))
+pub fn refused(command: &Command) -> Refusal {
+    Code::Err.because(format!("{} is not supported: {}", command.name.to_uppercase(), command.summary))
 }
 
 #[cold]

@@ -5,6 +5,7 @@ mod counters;
 mod help;
 mod ids;
 mod info;
+mod multi;
 mod sentinel;
 mod table;
 mod tags;
@@ -15,6 +16,7 @@ use std::sync::Arc;
 use futures_util::future::BoxFuture;
 
 pub use self::counters::read_counter;
+pub use self::multi::{is_read, take_blocks};
 pub use self::sentinel::{split_address, subscribe};
 use self::table::COMMANDS;
 use super::args::{Args, quote};
@@ -27,8 +29,10 @@ use crate::service::{Arrival, Service};
 pub enum Answer {
     Now(Reply),
     Later(Wait<Reply>),
-    /// The replies to the next so many commands, as one array.
-    Replies(usize),
+    /// Run the transaction, whose replies make one array.
+    RunQueued,
+    /// The same, once [`take_blocks`] has succeeded.
+    TakeBlocks,
 }
 
 /// A wait for the service.
@@ -41,14 +45,16 @@ pub enum Handler {
     /// Says which IDs it asks for, so that runs of it can be answered at once. `None` asks only to read the counter.
     Ids(for<'a> fn(Args<'_, 'a>) -> ids::Asked<'a>),
     Plain(fn(&mut ClientState, Args) -> Outcome),
+    /// Gives the counters that its arguments name. In a transaction, they must agree with the IDs that it takes.
+    Read(fn(&mut ClientState, Args) -> Outcome),
     /// Runs at once, even inside a MULTI.
     Control(fn(&mut ClientState, Args) -> Outcome),
     /// SUBSCRIBE or one of its kin.
     Subscription,
     /// Its subcommands. One named "" is for when none is given.
     Family(&'static [Command]),
-    /// A Redis command that would be unsafe or meaningless here: why, and what to use.
-    Refused(&'static str),
+    /// A Redis command that would be unsafe or meaningless here. Its summary says why, and what to use.
+    Refused,
 }
 
 pub struct Command {
@@ -79,7 +85,7 @@ fn find<'w, 'a>(words: &'w [&'a [u8]]) -> Result<Found<'w, 'a>, Refusal> {
             let name = args.optional().unwrap_or_default();
             named(members, name).ok_or_else(|| help::unknown_member(family, name))?
         }
-        Handler::Refused(why) => return Err(help::refused(family, why)),
+        Handler::Refused => return Err(help::refused(family)),
         _ => family,
     };
     if !(command.least..=command.most).contains(&args.left()) {

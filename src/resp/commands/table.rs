@@ -1,7 +1,7 @@
 //! Every command, once: its name, arguments, role, handler and help. The busiest come first.
 
-use super::Handler::{Control, Family, Ids, Plain, Refused, Subscription};
-use super::{Command, Handler, connection, counters, help, ids, info, sentinel, tags, workers};
+use super::Handler::{Control, Family, Ids, Plain, Read, Refused, Subscription};
+use super::{Command, Handler, connection, counters, help, ids, info, multi, sentinel, tags, workers};
 use crate::gateway::Role::{self, Admin, Nobody, User};
 
 /// A command, with the least and most arguments that its syntax allows.
@@ -21,13 +21,13 @@ const fn c(name: &'static str, syntax: &'static str, role: Role, handler: Handle
 }
 
 const fn refused(name: &'static str, why: &'static str) -> Command {
-    c(name, "[argument ...]", User, Refused(why), why)
+    c(name, "[argument ...]", User, Refused, why)
 }
 
 const DELETES: &str = "a counter that was deleted would repeat its IDs. TAG DISABLE switches a tag off";
 const LOWERS: &str = "a counter that fell would repeat its IDs. SET and TAG RAISE raise one, and gaps are normal";
 const SCRIPTS: &str = "leafd runs no scripts. INCRBY and NEXTRANGE reserve a block of IDs in one step";
-const WATCHES: &str = "MULTI is a batch here, not isolated. INCR and INCRBY are atomic without it";
+const WATCHES: &str = "no counter is locked here. INCRBY is atomic, and inside MULTI a GET agrees with it";
 const STORES: &str = "leafd keeps only counters. Use SET, GET, INCR and INCRBY, one key at a time";
 
 #[rustfmt::skip]
@@ -36,8 +36,8 @@ pub static COMMANDS: &[Command] = &[
     c("incr", "key", User, Ids(ids::incr), "The next ID of a tag, which is made if it is missing."),
     c("incrby", "key n", User, Ids(ids::incrby), "Reserves n consecutive IDs, and returns the last."),
     c("snowid", "", User, Ids(ids::snowid), "A snowflake ID."),
-    c("multi", "", User, Control(connection::multi), "Begins a batch of commands."),
-    c("exec", "", User, Control(connection::exec), "Runs the batch."),
+    c("multi", "", User, Control(multi::multi), "Begins a batch of commands."),
+    c("exec", "", User, Control(multi::exec), "Runs the batch."),
     c("mnextid", "[tag] n", User, Ids(ids::mnextid), "The next n IDs of a tag, all or none."),
     c("nextrange", "[tag] n", User, Ids(ids::nextrange), "The first and last of n consecutive IDs."),
     c("msnowid", "n", User, Ids(ids::msnowid), "n snowflake IDs."),
@@ -47,8 +47,8 @@ pub static COMMANDS: &[Command] = &[
     c("tag", "", User, Family(TAG), "Makes, changes and describes tags."),
     c("worker", "", User, Family(WORKER), "Describes and renews snowflake workers."),
 
-    c("get", "key", User, Plain(counters::get), "The last ID that this node gave, else the last reserved."),
-    c("mget", "key [key ...]", User, Plain(counters::mget), "GET, for several tags."),
+    c("get", "key", User, Read(counters::get), "The last ID that this node gave, else the last reserved."),
+    c("mget", "key [key ...]", User, Read(counters::mget), "GET, for several tags."),
     c("set", "key n [NX] [XX] [EX seconds] [PX milliseconds] [KEEPTTL]", User, Plain(counters::set),
         "Makes or raises a tag, so that its next ID is above n."),
     c("setnx", "key n", User, Plain(counters::setnx), "Makes a tag whose next ID is above n, unless it exists."),
@@ -75,7 +75,7 @@ pub static COMMANDS: &[Command] = &[
     c("quit", "", Nobody, Control(connection::quit), "Closes the connection."),
     c("reset", "", Nobody, Control(connection::reset), "Makes the connection as it was when new."),
     c("select", "index", User, Plain(connection::select), "Accepts 0 to 15, which are all one set of tags."),
-    c("discard", "", User, Control(connection::discard), "Drops the batch."),
+    c("discard", "", User, Control(multi::discard), "Drops the batch."),
     c("unwatch", "", User, Plain(connection::ok), "Does nothing."),
     c("client", "", User, Family(CLIENT), "Names and lists connections."),
     c("command", "", User, Family(COMMAND), "Describes the commands."),
