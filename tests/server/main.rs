@@ -8,6 +8,7 @@ mod buffer;
 mod clocks;
 mod crashes;
 mod formats;
+mod galera;
 mod import;
 mod kinds;
 mod leaf;

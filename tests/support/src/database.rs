@@ -8,7 +8,8 @@ use std::process::Command;
 use rustix::process::Signal;
 use tempfile::TempDir;
 
-use crate::{Port, Process, Session, mysql, postgres, run, template};
+use crate::mysql::Vendor;
+use crate::{Port, Process, Session, postgres, run, template};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Engine {
@@ -23,12 +24,14 @@ pub struct Snapshot(TempDir);
 
 pub struct Database {
     engine: Engine,
+    vendor: Vendor,
     server: Option<Process>,
     /// SQLite has no server to freeze, but a writer that never finishes looks the same.
     stuck_writer: Option<Session>,
     port: Port,
     dir: TempDir,
     options: Vec<String>,
+    env: Vec<(&'static str, String)>,
 }
 
 impl Database {
@@ -44,15 +47,25 @@ impl Database {
     /// With options for the server, such as `--fsync=on`, which beat the usual ones.
     pub fn start_with(engine: Engine, options: &[&str]) -> Self {
         let options = options.iter().map(ToString::to_string).collect();
+        let mut database = Self::initialise(engine, Vendor::from_env(), options, Vec::new());
+        database.restart();
+        database
+    }
+
+    /// An empty database whose server has not been started.
+    pub(crate) fn initialise(
+        engine: Engine,
+        vendor: Vendor,
+        options: Vec<String>,
+        env: Vec<(&'static str, String)>,
+    ) -> Self {
         let dir = tempfile::tempdir().unwrap();
         match engine {
             Engine::Sqlite => fs::create_dir(dir.path().join("data")).unwrap(),
-            Engine::MySql => mysql::initialise(dir.path()),
+            Engine::MySql => vendor.initialise(dir.path()),
             Engine::Postgres => postgres::initialise(dir.path()),
         }
-        let mut database = Self { engine, server: None, stuck_writer: None, port: Port::free(), dir, options };
-        database.restart();
-        database
+        Self { engine, vendor, server: None, stuck_writer: None, port: Port::free(), dir, options, env }
     }
 
     pub fn engine(&self) -> Engine {
@@ -108,13 +121,20 @@ impl Database {
         self.server.iter_mut().for_each(Process::kill);
         let mut command = match self.engine {
             Engine::Sqlite => return,
-            Engine::MySql => mysql::server(self.dir.path(), self.port.number()),
+            Engine::MySql => self.vendor.server(self.dir.path(), self.port.number()),
             Engine::Postgres => postgres::server(self.dir.path(), self.port.number()),
         };
-        command.args(&self.options);
+        command.args(&self.options).envs(self.env.iter().cloned());
         let mut server = Process::spawn(command);
         server.wait_until("the database to answer", |_| Session::connect(&self.url()).ok());
         self.server = Some(server);
+    }
+
+    /// SIGTERM; waits for the exit.
+    pub(crate) fn shut_down(&mut self) {
+        let server = self.server.as_mut().expect("a server has been started");
+        server.signal(Signal::TERM);
+        assert!(server.wait().success(), "the database stops cleanly");
     }
 
     /// SIGSTOP to every process of the server. On SQLite, takes the write lock and keeps it.

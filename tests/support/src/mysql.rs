@@ -6,51 +6,65 @@ use std::{env, fs};
 
 use crate::{Database, program, run, template};
 
-fn mysqld() -> Option<PathBuf> {
-    env::var_os("LEAFD_TEST_MYSQLD").map(PathBuf::from)
+/// Which server stands behind [`Engine::MySql`](crate::Engine::MySql).
+pub(crate) enum Vendor {
+    MariaDb,
+    MySql(PathBuf),
 }
 
-fn daemon() -> PathBuf {
-    mysqld().unwrap_or_else(|| program("mariadbd"))
-}
-
-pub(crate) fn initialise(dir: &Path) {
-    template::fill(&dir.join("data"), &daemon(), || {
-        match mysqld() {
-            Some(mysqld) => run(command(mysqld, dir).arg("--initialize-insecure")),
-            None => run(command(program("mariadb-install-db"), dir).arg("--skip-test-db")),
-        };
-    });
-    let (user, password) = (Database::USER, Database::PASSWORD);
-    let accounts = format!(
-        "CREATE USER IF NOT EXISTS '{user}'@'%' IDENTIFIED BY '{password}';\n\
-         GRANT ALL ON *.* TO '{user}'@'%' WITH GRANT OPTION;\n\
-         CREATE DATABASE IF NOT EXISTS ids CHARACTER SET utf8mb4;\n"
-    );
-    fs::write(dir.join("init.sql"), accounts).unwrap();
-}
-
-pub(crate) fn server(dir: &Path, port: u16) -> Command {
-    let mut command = command(daemon(), dir);
-    command.args(["--bind-address=127.0.0.1", &format!("--port={port}"), "--performance-schema=OFF"]);
-    for (option, file) in [("socket", "socket"), ("pid-file", "pid"), ("init-file", "init.sql")] {
-        command.arg(format!("--{option}={}", dir.join(file).display()));
+impl Vendor {
+    pub(crate) fn from_env() -> Self {
+        env::var_os("LEAFD_TEST_MYSQLD").map_or(Self::MariaDb, |mysqld| Self::MySql(mysqld.into()))
     }
-    if mysqld().is_some() {
-        command.args(["--mysqlx=OFF", "--skip-log-bin"]);
-    }
-    command
-}
 
-fn command(program: PathBuf, dir: &Path) -> Command {
-    let mut command = Command::new(program);
-    command.arg("--no-defaults").arg(format!("--datadir={}", dir.join("data").display()));
-    // A starting server deletes the temporary tables that it finds, so each needs a place of its own.
-    command.arg(format!("--tmpdir={}", dir.display()));
-    command.args(["--skip-name-resolve", "--innodb-buffer-pool-size=16M", "--innodb-use-native-aio=0"]);
-    command.arg(if mysqld().is_some() { "--innodb-redo-log-capacity=8M" } else { "--innodb-log-file-size=8M" });
-    if rustix::process::geteuid().is_root() {
-        command.arg("--user=root");
+    fn daemon(&self) -> PathBuf {
+        match self {
+            Self::MariaDb => program("mariadbd"),
+            Self::MySql(mysqld) => mysqld.clone(),
+        }
     }
-    command
+
+    pub(crate) fn initialise(&self, dir: &Path) {
+        template::fill(&dir.join("data"), &self.daemon(), || {
+            match self {
+                Self::MariaDb => run(self.command(program("mariadb-install-db"), dir).arg("--skip-test-db")),
+                Self::MySql(_) => run(self.command(self.daemon(), dir).arg("--initialize-insecure")),
+            };
+        });
+        let (user, password) = (Database::USER, Database::PASSWORD);
+        let accounts = format!(
+            "CREATE USER IF NOT EXISTS '{user}'@'%' IDENTIFIED BY '{password}';\n\
+             GRANT ALL ON *.* TO '{user}'@'%' WITH GRANT OPTION;\n\
+             CREATE DATABASE IF NOT EXISTS ids CHARACTER SET utf8mb4;\n"
+        );
+        fs::write(dir.join("init.sql"), accounts).unwrap();
+    }
+
+    pub(crate) fn server(&self, dir: &Path, port: u16) -> Command {
+        let mut command = self.command(self.daemon(), dir);
+        command.args(["--bind-address=127.0.0.1", &format!("--port={port}"), "--performance-schema=OFF"]);
+        for (option, file) in [("socket", "socket"), ("pid-file", "pid"), ("init-file", "init.sql")] {
+            command.arg(format!("--{option}={}", dir.join(file).display()));
+        }
+        if let Self::MySql(_) = self {
+            command.args(["--mysqlx=OFF", "--skip-log-bin"]);
+        }
+        command
+    }
+
+    fn command(&self, program: PathBuf, dir: &Path) -> Command {
+        let mut command = Command::new(program);
+        command.arg("--no-defaults").arg(format!("--datadir={}", dir.join("data").display()));
+        // A starting server deletes the temporary tables that it finds, so each needs a place of its own.
+        command.arg(format!("--tmpdir={}", dir.display()));
+        command.args(["--skip-name-resolve", "--innodb-buffer-pool-size=16M", "--innodb-use-native-aio=0"]);
+        command.arg(match self {
+            Self::MariaDb => "--innodb-log-file-size=8M",
+            Self::MySql(_) => "--innodb-redo-log-capacity=8M",
+        });
+        if rustix::process::geteuid().is_root() {
+            command.arg("--user=root");
+        }
+        command
+    }
 }
