@@ -14,6 +14,13 @@ struct Trap {
     delivered: bool,
 }
 
+impl Trap {
+    /// The start of a longer word doesn't count, or `READ COMMITTED` would pass for a `COMMIT`.
+    fn is_sprung_by(self, data: &[u8]) -> bool {
+        String::from_utf8_lossy(data).split(self.text).skip(1).any(|rest| !rest.starts_with(char::is_alphabetic))
+    }
+}
+
 struct State {
     target: SocketAddr,
     cut: bool,
@@ -79,12 +86,12 @@ impl Proxy {
         self.change(|state| state.delay = delay);
     }
 
-    /// Closes any connection that carries `text`, which never arrives.
+    /// Closes any connection that carries the word `text`, which never arrives.
     pub fn cut_before(&self, text: &'static str) {
         self.change(|state| state.trap = Some(Trap { text, delivered: false }));
     }
 
-    /// Closes any connection that carries `text`, which arrives but is never answered.
+    /// Closes any connection that carries the word `text`, which arrives but is never answered.
     pub fn cut_after(&self, text: &'static str) {
         self.change(|state| state.trap = Some(Trap { text, delivered: true }));
     }
@@ -139,7 +146,7 @@ fn pump(shared: &Shared, mut from: &TcpStream, mut to: &TcpStream) {
         drop(state);
         thread::sleep(delay);
         let data = &buffer[..length];
-        if let Some(trap) = trap.filter(|trap| String::from_utf8_lossy(data).contains(trap.text)) {
+        if let Some(trap) = trap.filter(|trap| trap.is_sprung_by(data)) {
             let _ = from.shutdown(Shutdown::Both);
             let _ = to.write_all(if trap.delivered { data } else { &[] });
             let _ = to.shutdown(Shutdown::Write);
