@@ -26,7 +26,7 @@ groups:
         labels: { severity: critical }
         annotations:
           summary: The node refuses snowflake IDs, as its clock can't be trusted
-          description: Put the clock right. If it is right and the used mark is in the future, send WORKER RENEW.
+          description: Put the clock right. If it is right and the node's used time is in the future, send WORKER RENEW.
 
       - alert: LeafdDisk
         expr: leafd_alarm{alarm="disk"} == 1

@@ -3,9 +3,7 @@
 use std::ops::Range;
 
 use bytes::BytesMut;
-
-use crate::ids::kind::Kind;
-use crate::ids::spans::Spans;
+use leafd_core::segment::{Kind, Spans};
 
 /// JavaScript clients misread RESP integers near and above 2^53.
 const EXACT_IN_JAVASCRIPT: u64 = 9_000_000_000_000_000;

@@ -17,7 +17,7 @@ use tokio::sync::{Semaphore, watch};
 use tokio::time::{sleep, timeout};
 use tokio_rustls::TlsAcceptor;
 
-use crate::service::Service;
+use crate::node::Node;
 
 /// How long a connection is silent before TCP asks whether its client is still there. Linux's default is two hours.
 const KEEPALIVE: Duration = Duration::from_secs(300);
@@ -95,7 +95,7 @@ pub struct Ends {
 }
 
 pub struct Gateway {
-    pub service: Arc<Service>,
+    pub node: Arc<Node>,
     pub passwords: Passwords,
     /// The operator's word that the network is trusted.
     pub no_auth: bool,
@@ -111,15 +111,15 @@ pub struct Gateway {
 
 impl Gateway {
     pub fn new(
-        service: Arc<Service>,
+        node: Arc<Node>,
         passwords: Passwords,
         no_auth: bool,
         limits: Limits,
         tls: Option<TlsAcceptor>,
     ) -> Arc<Self> {
-        let (places, started) = (Arc::new(Semaphore::new(limits.connections as usize)), service.host.monotonic());
+        let (places, started) = (Arc::new(Semaphore::new(limits.connections as usize)), node.env.host.monotonic());
         Arc::new(Self {
-            service,
+            node,
             passwords,
             no_auth,
             limits,
@@ -132,7 +132,7 @@ impl Gateway {
     }
 
     pub fn uptime(&self) -> Duration {
-        self.service.host.monotonic().saturating_sub(self.started)
+        self.node.env.host.monotonic().saturating_sub(self.started)
     }
 
     /// On both ports.

@@ -1,4 +1,4 @@
-//! What the service needs from the machine: clocks, randomness and tasks. The simulator supplies its own.
+//! What a node needs from the machine: clocks, randomness and tasks. The simulator supplies its own.
 
 use std::time::{Duration, SystemTime};
 

@@ -1,19 +1,25 @@
 //! leafd: an ID server that speaks the Redis protocol. `docs/architecture.md` is the map.
 
+pub mod alarms;
+pub mod arrival;
+pub mod cluster;
 pub mod decimal;
-pub mod fault;
+pub mod env;
 pub mod gateway;
 pub mod host;
 pub mod http;
-pub mod ids;
 pub mod import;
 pub mod local;
+pub mod node;
 pub mod registry;
 pub mod resp;
+pub mod segments;
 pub mod server;
-pub mod service;
 pub mod settings;
+pub mod snowflake;
+pub mod stats;
 pub mod store;
+pub mod waiting;
 
 /// Property tests run the same cases every time.
 #[cfg(test)]

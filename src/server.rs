@@ -6,17 +6,18 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+use leafd_core::Fault;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::net::{TcpListener, TcpSocket};
 use tokio::signal::unix::{SignalKind, signal};
 
-use crate::fault::Fault;
-use crate::gateway::{Gateway, Limits};
+use crate::cluster::line::dial;
+use crate::gateway::{Gateway, Limits, Role};
 use crate::host::System;
 use crate::http::Http;
-use crate::local::{Directory, Local, OpenError};
+use crate::local::{Directory, Disk, OpenError, Saved};
+use crate::node::{Node, Parts};
 use crate::resp::Resp;
-use crate::service::{Options, Parts, Service};
 use crate::settings::{self, Settings};
 use crate::store::SqlStore;
 
@@ -51,9 +52,18 @@ pub async fn run(settings: &Settings, shutdown: impl Future<Output = ()>) -> Res
         (settings.passwords()?, settings.tls()?, settings.etcd()?, settings.location()?);
     settings.options(settings.listen)?;
     let (directory, saved) = Directory::open(&settings.data_dir()?)?;
-    let local = Local::new(Box::new(directory.clone()), saved);
-    let adopt = adopts(settings, &local).await?;
-    let used_embedded = local.node().has_embedded_store && local.node().shared_store.is_none();
+    let mut state = saved.node.clone().unwrap_or_default();
+    let past = state.store.clone();
+    if past.adopted && settings.adopt {
+        tracing::warn!("--adopt has been used, so it is ignored until there has been a start without it: take it out");
+    } else if past.adopted {
+        // The one thing that even a refused start records. Otherwise a node that needs --adopt to start at all could
+        // never be given it a second time.
+        state.store.adopted = false;
+        directory.write(Saved { node: Some(state), ..Saved::default() }).await?;
+    }
+    let (adopt, used_embedded) =
+        (settings.adopt && !past.adopted, past.has_embedded_store && past.shared_store.is_none());
     if let Some(path) = location.unmade_file().filter(|_| settings.embedded() && used_embedded && !adopt) {
         return Err(Error::StoreLost(path));
     }
@@ -63,9 +73,15 @@ pub async fn run(settings: &Settings, shutdown: impl Future<Output = ()>) -> Res
     let http_address = http_listener.as_ref().map(TcpListener::local_addr).transpose()?;
 
     let store = Arc::new(SqlStore::new(location.clone()));
-    let parts = Parts { host: Arc::new(System), store, etcd, local, home: directory.identity()? };
-    let service = Service::new(Options { adopt, ..settings.options(resp_address)? }, parts);
-    let gateway = Gateway::new(service.clone(), passwords, settings.no_auth, affordable(settings.limits()), tls);
+    let dial = dial(
+        tls.is_some(),
+        if passwords.anonymous() == Role::Nobody { settings.limits().auth_timeout / 2 } else { Duration::MAX },
+    );
+    let (disk, directory_id) = (Box::new(directory.clone()), directory.id()?);
+    let parts = Parts { host: Arc::new(System), store, etcd, dial, disk, saved, directory_id };
+    let refused = |fault| Error::Start(location.to_string(), fault);
+    let node = Node::open(settings.options(resp_address)?, parts).map_err(refused)?;
+    let gateway = Gateway::new(node.clone(), passwords, settings.no_auth, affordable(settings.limits()), tls);
     let resp = Resp::new(gateway.clone());
     tokio::spawn(resp.clone().supervise());
     tokio::spawn(gateway.clone().listen(resp_listener, resp));
@@ -75,11 +91,11 @@ pub async fn run(settings: &Settings, shutdown: impl Future<Output = ()>) -> Res
 
     let mut hangups = signal(SignalKind::hangup())?;
     let serving = async {
-        service.start().await.map_err(|fault| Error::Start(location.to_string(), fault))?;
-        if service.peers.list().is_empty() && !service.has_etcd() {
+        node.started().await.map_err(refused)?;
+        if node.peers.list().is_empty() && !node.env.options.has_etcd {
             tracing::info!("standalone: this node counts apart from any that doesn't share its store");
         }
-        if resp_address.ip().is_unspecified() && service.options.address == resp_address.to_string() {
+        if resp_address.ip().is_unspecified() && node.env.options.address == resp_address.to_string() {
             tracing::info!("other nodes can't reach this one at {resp_address}: in a cluster, set --advertise");
         }
         let http = http_address.map_or("off".into(), |address| address.to_string());
@@ -89,30 +105,18 @@ pub async fn run(settings: &Settings, shutdown: impl Future<Output = ()>) -> Res
             renew_certificate(settings, &gateway);
         }
     };
-    let outcome = tokio::select! {
+    let outcome: Result<(), Error> = tokio::select! {
         outcome = serving => outcome,
         () = shutdown => Ok(()),
     };
 
-    service.begin_stop();
+    node.begin_stop();
     let _ = tokio::time::timeout(DRAIN, gateway.drain()).await;
-    service.stop().await;
+    node.stop().await;
+    outcome?;
     directory.close().await?;
-    outcome.inspect(|()| tracing::info!("stopped"))
-}
-
-/// `--adopt` counts once. Left in a unit or a settings file, it would switch off the checks that it overrides for good.
-async fn adopts(settings: &Settings, local: &Local) -> io::Result<bool> {
-    if !local.node().adopted {
-        return Ok(settings.adopt);
-    }
-    if settings.adopt {
-        tracing::warn!("--adopt has been used, so it is ignored until there has been a start without it: take it out");
-    } else {
-        local.change_node(|node| node.adopted = false);
-        local.flush().await?;
-    }
-    Ok(false)
+    tracing::info!("stopped");
+    Ok(())
 }
 
 fn renew_certificate(settings: &Settings, gateway: &Gateway) {

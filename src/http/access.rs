@@ -10,10 +10,10 @@ use axum::middleware::Next;
 use axum::response::Response;
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
+use leafd_core::{Code, Refusal};
 
 use super::failure::Failure;
 use crate::gateway::{Gateway, Role};
-use crate::ids::refusal::{Code, Refusal};
 
 static SEC_FETCH_SITE: HeaderName = HeaderName::from_static("sec-fetch-site");
 

@@ -2,8 +2,7 @@
 
 use axum::http::{HeaderValue, StatusCode, header};
 use axum::response::{IntoResponse, Response};
-
-use crate::ids::refusal::{Code, Refusal};
+use leafd_core::{Code, Refusal};
 
 /// The body is the line that RESP would send. The [`Code`] goes along as an extension, to be counted.
 pub struct Failure {

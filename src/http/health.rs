@@ -4,18 +4,18 @@ use std::sync::Arc;
 
 use axum::extract::State;
 use axum::http::{HeaderMap, StatusCode, Uri};
+use leafd_core::segment::TagName;
 
 use super::{access, parameter};
 use crate::gateway::{Gateway, Role};
-use crate::ids::name::TagName;
 
 /// Anyone gets the verdict. The cause can name peers and the store, so it is for those who may see the dashboard.
 pub async fn ready(State(gateway): State<Arc<Gateway>>, uri: Uri, headers: HeaderMap) -> (StatusCode, String) {
-    let service = &gateway.service;
+    let node = &gateway.node;
     let check = async {
-        service.readiness()?;
+        node.readiness()?;
         let Some(tag) = parameter(&uri, "tag") else { return Ok(()) };
-        let servable = async { service.check_tag(&TagName::parse(tag.as_bytes())?).await };
+        let servable = async { node.segments.check(&TagName::parse(tag.as_bytes())?).await };
         servable.await.map_err(|refusal| refusal.to_string())
     };
     match check.await {

@@ -14,6 +14,8 @@ use futures_util::stream;
 use hyper::body::Incoming;
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
+use leafd_core::segment::{TagName, Want};
+use leafd_core::{Code, Refusal};
 use percent_encoding::percent_decode_str;
 use serde_json::json;
 
@@ -21,10 +23,8 @@ use super::failure::Failure;
 use super::{NO_STORE, PLAIN_TEXT, access, number, parameter};
 use crate::decimal::{Form, write_some};
 use crate::gateway::Gateway;
-use crate::ids::buffer::Want;
-use crate::ids::name::TagName;
-use crate::ids::refusal::{Code, Refusal};
-use crate::service::{IfMissing, MAX_BULK, Service, Taken};
+use crate::node::{Ids, Node};
+use crate::segments::{IfMissing, MAX_BULK};
 
 pub enum Source<'a> {
     Segment(Cow<'a, [u8]>),
@@ -44,20 +44,20 @@ impl<'a> Source<'a> {
 /// The caller has checked the password.
 pub async fn give(gateway: &Gateway, source: Source<'_>, request: &Request<Incoming>) -> Result<Response, Failure> {
     access::check_site(request.headers())?;
-    let service = &gateway.service;
+    let node = &gateway.node;
     let count = parameter(request.uri(), "count").map(|count| number("count", &count, 1..=MAX_BULK)).transpose()?;
     let body = match *request.method() {
         // Leaf answers any method, so some of its callers POST.
         Method::GET | Method::POST => {
             let want = Want::Exactly(count.unwrap_or(1));
-            let ids = match try_take(service, &source, want)? {
+            let ids = match try_take(node, &source, want)? {
                 Some(ids) => ids,
                 // Boxed, so that the requests that don't wait don't carry its state.
-                None => Box::pin(take(service, &source, want)).await?,
+                None => Box::pin(take(node, &source, want)).await?,
             };
             if count.is_some() { lines(ids) } else { bare(ids) }
         }
-        Method::HEAD => Box::pin(check(service, &source)).await.map(|()| Body::empty())?,
+        Method::HEAD => Box::pin(check(node, &source)).await.map(|()| Body::empty())?,
         _ => return Err(Failure::new(StatusCode::METHOD_NOT_ALLOWED, Code::Invalid.because("ask for IDs with GET"))),
     };
     let mut response = Response::new(body);
@@ -66,37 +66,39 @@ pub async fn give(gateway: &Gateway, source: Source<'_>, request: &Request<Incom
     Ok(response)
 }
 
-fn try_take(service: &Arc<Service>, source: &Source, want: Want) -> Result<Option<Taken>, Refusal> {
-    let Source::Segment(name) = source else { return Ok(service.try_snowflakes(want).map(Taken::from)) };
-    let Some(tag) = service.loaded(name) else { return Ok(None) };
-    Ok(service.try_take(&tag, want, service.arrival())?.map(|spans| Taken { tag: Some(tag), spans }))
+fn try_take(node: &Node, source: &Source, want: Want) -> Result<Option<Ids>, Refusal> {
+    let Source::Segment(name) = source else {
+        return Ok(node.snowflakes.try_take(want).map(|spans| Ids { tag: None, spans }));
+    };
+    let Some(tag) = node.segments.table.get(name) else { return Ok(None) };
+    Ok(node.segments.try_take(&tag, want, node.segments.arrival())?.map(|spans| Ids { tag: Some(tag), spans }))
 }
 
-async fn take(service: &Arc<Service>, source: &Source<'_>, want: Want) -> Result<Taken, Refusal> {
+async fn take(node: &Node, source: &Source<'_>, want: Want) -> Result<Ids, Refusal> {
     let tag = match source {
         Source::Segment(name) => Some((TagName::parse(name)?, IfMissing::Refuse)),
         Source::Snowflake => None,
     };
-    service.take_from(tag, want, service.arrival()).await
+    node.take(tag, want, node.segments.arrival()).await
 }
 
 /// What can be told without taking an ID.
-async fn check(service: &Arc<Service>, source: &Source<'_>) -> Result<(), Refusal> {
+async fn check(node: &Node, source: &Source<'_>) -> Result<(), Refusal> {
     match source {
-        Source::Segment(name) => service.check_tag(&TagName::parse(name)?).await,
-        Source::Snowflake => service.check_snowflakes(),
+        Source::Segment(name) => node.segments.check(&TagName::parse(name)?).await,
+        Source::Snowflake => node.snowflakes.check(),
     }
 }
 
 /// One ID with no line feed: Leaf's callers hand the body straight to a parser of numbers.
-fn bare(mut ids: Taken) -> Body {
+fn bare(mut ids: Ids) -> Body {
     let mut out = next_lines(&mut ids);
     out.truncate(out.len() - 1);
     out.freeze().into()
 }
 
 /// A long reply is written a part at a time, as the client reads it: it holds neither the thread nor much memory.
-fn lines(mut ids: Taken) -> Body {
+fn lines(mut ids: Ids) -> Body {
     let first = next_lines(&mut ids);
     if ids.spans.is_empty() {
         return first.freeze().into();
@@ -109,7 +111,7 @@ fn lines(mut ids: Taken) -> Body {
     }))
 }
 
-fn next_lines(ids: &mut Taken) -> BytesMut {
+fn next_lines(ids: &mut Ids) -> BytesMut {
     let ((kind, spans), mut out) = (ids.parts(), BytesMut::new());
     write_some(&mut out, kind, spans, Form::Line);
     out
@@ -119,7 +121,7 @@ fn next_lines(ids: &mut Taken) -> BytesMut {
 pub async fn decode(State(gateway): State<Arc<Gateway>>, uri: Uri) -> Response {
     let id = number("snowflakeId", &parameter(&uri, "snowflakeId").unwrap_or_default(), 0..=i64::MAX as u64);
     let decoded = id.and_then(|id| {
-        let parts = gateway.service.options.layout.parts(id)?;
+        let parts = gateway.node.env.options.layout.parts(id)?;
         let time = Timestamp::from_millisecond(parts.time.0);
         let time = time.map_err(|_| Code::Invalid.because("that ID's time is after the year 9999"))?;
         let date = TimeZone::system().to_datetime(time).strftime("%Y-%m-%d %H:%M:%S%.3f");

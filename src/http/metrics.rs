@@ -12,6 +12,8 @@ use axum::extract::State;
 use axum::http::header;
 use axum::routing::get;
 use bytes::Bytes;
+use leafd_core::segment::TagStatus;
+use leafd_core::{Alarm, Code, Time};
 use prometheus_client::collector::Collector;
 use prometheus_client::encoding::text::encode_registry;
 use prometheus_client::encoding::{DescriptorEncoder, EncodeGaugeValue, EncodeMetric};
@@ -20,9 +22,7 @@ use prometheus_client::registry::Registry;
 
 use super::cached::{Cached, aside};
 use crate::gateway::Gateway;
-use crate::ids::refusal::Code;
-use crate::ids::time::Time;
-use crate::service::{Alarm, Service, TagStatus};
+use crate::node::Node;
 
 const LABELLED_TAGS: usize = 1000;
 /// Counted from 0, so that `rate` sees the first refusal too.
@@ -33,7 +33,7 @@ pub fn routes() -> Router<Arc<Gateway>> {
     let page = Arc::new(Cached::<Bytes>::default());
     let scrape = async move |State(gateway): State<Arc<Gateway>>| {
         // Ranking many tags is worth doing only as often as their rates are measured.
-        let life = Duration::from_secs((gateway.service.loaded_count() > LABELLED_TAGS).into());
+        let life = Duration::from_secs((gateway.node.segments.table.count() > LABELLED_TAGS).into());
         let Ok(text) = page.get(async { Ok::<_, Infallible>((aside(|| render(gateway)).await, life)) }).await;
         ([(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], text)
     };
@@ -57,34 +57,36 @@ impl fmt::Debug for Figures {
 
 impl Collector for Figures {
     fn encode(&self, encoder: DescriptorEncoder) -> fmt::Result {
-        let (page, service) = (&mut Page(encoder), &self.0.service);
-        node(page, &self.0)?;
-        segments(page, service)?;
-        snowflakes(page, service)?;
-        tags(page, service)
+        let (page, node) = (&mut Page(encoder), &self.0.node);
+        process(page, &self.0)?;
+        segments(page, node)?;
+        snowflakes(page, node)?;
+        tags(page, node)
     }
 }
 
-fn node(page: &mut Page, gateway: &Gateway) -> fmt::Result {
-    let service = &gateway.service;
+fn process(page: &mut Page, gateway: &Gateway) -> fmt::Result {
+    let node = &gateway.node;
     page.each(Gauge, "build_info", "The version.", "version", [(env!("CARGO_PKG_VERSION"), 1)])?;
     page.one(Gauge, "uptime_seconds", "Time since the start.", gateway.uptime().as_secs_f64())?;
-    page.one(Gauge, "ready", "1 while /readyz answers 200.", u32::from(service.readiness().is_ok()))?;
-    let alarms = Alarm::ALL.map(|alarm| (alarm.name(), u32::from(service.alarms.message(alarm).is_some())));
+    page.one(Gauge, "ready", "1 while /readyz answers 200.", u32::from(node.readiness().is_ok()))?;
+    let raised = node.env.alarms.list();
+    let alarms = Alarm::ALL.map(|alarm| (alarm.name(), u32::from(raised.iter().any(|raised| raised.alarm == alarm))));
     page.each(Gauge, "alarm", "1 while the alarm is on.", "alarm", alarms)?;
     page.one(Gauge, "connections", "Open connections, on both ports.", gateway.connections())?;
     page.one(Gauge, "max_connections", "The limit on connections.", gateway.limits.connections)?;
     let mut refusals = BTreeMap::from(USUAL_CODES.map(|code| (code, 0)));
-    refusals.extend(service.stats.refusals());
+    refusals.extend(node.env.stats.refusals());
     let refusals = refusals.into_iter().map(|(code, count)| (code.as_str(), count));
     page.each(Counter, "refusals_total", "Error replies, on both ports.", "code", refusals)?;
-    let ids = [("segment", service.segment_ids() as f64), ("snowflake", service.worker_info().issued as f64)];
+    let ids =
+        [("segment", node.segments.table.ids_given() as f64), ("snowflake", node.snowflakes.info().issued as f64)];
     page.each(Counter, "ids_total", "IDs issued.", "kind", ids)
 }
 
-fn segments(page: &mut Page, service: &Service) -> fmt::Result {
-    let stats = &service.stats;
-    page.one(Gauge, "loaded_tags", "Tags in memory.", service.loaded_count())?;
+fn segments(page: &mut Page, node: &Node) -> fmt::Result {
+    let stats = &node.env.stats;
+    page.one(Gauge, "loaded_tags", "Tags in memory.", node.segments.table.count())?;
     let refills = page.0.encode_descriptor("refill_seconds", "Time to reserve a range.", None, Histogram)?;
     stats.refill_seconds.encode(refills)?;
     page.one(Counter, "refill_failures_total", "Reservations that failed.", stats.refill_failures.get())?;
@@ -92,8 +94,8 @@ fn segments(page: &mut Page, service: &Service) -> fmt::Result {
     page.one(Counter, "rewinds_total", "Times that a tag's row was found below a mark.", stats.rewinds.get())
 }
 
-fn snowflakes(page: &mut Page, service: &Service) -> fmt::Result {
-    let info = service.worker_info();
+fn snowflakes(page: &mut Page, node: &Node) -> fmt::Result {
+    let info = node.snowflakes.info();
     if let (Some(window), Some(now)) = (info.window, info.id_time) {
         page.one(Gauge, "worker", "This node's worker.", window.worker.0)?;
         if window.until != Time::MAX {
@@ -104,7 +106,7 @@ fn snowflakes(page: &mut Page, service: &Service) -> fmt::Result {
         let ahead = seconds(info.wall.0.saturating_sub(now.0));
         page.one(Gauge, "wall_clock_ahead_seconds", "How far the wall clock is ahead of ID time.", ahead)?;
     }
-    let peers = service.peers.list();
+    let peers = node.peers.list();
     page.one(Gauge, "peers", "Other live nodes.", peers.len())?;
     // A map, since two nodes may advertise one address and a series must not come twice.
     let skews: BTreeMap<&str, f64> =
@@ -112,8 +114,8 @@ fn snowflakes(page: &mut Page, service: &Service) -> fmt::Result {
     page.each(Gauge, "clock_skew_seconds", "How far a peer's clock is ahead of this node's.", "peer", skews)
 }
 
-fn tags(page: &mut Page, service: &Service) -> fmt::Result {
-    let busiest = busiest(service);
+fn tags(page: &mut Page, node: &Node) -> fmt::Result {
+    let busiest = busiest(node);
     let mut each = |kind, name, help, value: fn(&TagStatus) -> Option<f64>| {
         page.each(kind, name, help, "tag", busiest.iter().filter_map(|tag| Some((tag.name.as_str(), value(tag)?))))
     };
@@ -126,8 +128,8 @@ fn tags(page: &mut Page, service: &Service) -> fmt::Result {
 }
 
 /// By rate now, and then by IDs given so far, so that a pause doesn't cost a tag its series.
-fn busiest(service: &Service) -> Vec<TagStatus> {
-    let mut tags: Vec<_> = service.loaded_tags().into_iter().map(|tag| (tag.traffic(), tag)).collect();
+fn busiest(node: &Node) -> Vec<TagStatus> {
+    let mut tags: Vec<_> = node.segments.table.all().into_iter().map(|tag| (tag.traffic(), tag)).collect();
     if tags.len() > LABELLED_TAGS {
         tags.select_nth_unstable_by_key(LABELLED_TAGS, |&((served, rate), _)| Reverse((rate, served)));
     }

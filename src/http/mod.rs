@@ -25,12 +25,12 @@ use hyper::server::conn::http1;
 use hyper::service::{Service as _, service_fn};
 use hyper_util::rt::TokioIo;
 use hyper_util::service::TowerToHyperService;
+use leafd_core::{Code, Refusal};
 use tokio::io::{AsyncRead, AsyncWrite};
 
 use self::failure::Failure;
 use self::timed::Timed;
 use crate::gateway::{Ends, Gateway, Protocol, Role};
-use crate::ids::refusal::{Code, Refusal};
 
 const NO_STORE: HeaderValue = HeaderValue::from_static("no-store");
 const PLAIN_TEXT: HeaderValue = HeaderValue::from_static("text/plain; charset=utf-8");
@@ -88,7 +88,7 @@ impl Http {
             response.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
         }
         if let Some(&code) = response.extensions().get::<Code>() {
-            self.gateway.service.stats.count_refusals(code, 1);
+            self.gateway.node.env.stats.count_refusals(code, 1);
         }
         Ok(response)
     }

@@ -2,26 +2,23 @@
 
 mod tally;
 
-use std::io;
+use std::collections::{BTreeMap, VecDeque};
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use async_trait::async_trait;
-use futures_util::{StreamExt, stream};
+use leafd_core::records::Presence;
+use leafd_core::segment::{Action, Job, LastCommit, Mark, NewTag, Pattern, Rows, TagName, plan};
+use leafd_core::{Code, Fault, Refusal};
 
 use self::tally::{Tally, report};
-use crate::fault::Fault;
+use crate::env::Env;
 use crate::host::System;
-use crate::ids::name::{Pattern, TagName};
-use crate::ids::refusal::{Code, Refusal};
-use crate::ids::reservation::{Action, Job, NewTag, plan};
-use crate::ids::rows::{Mark, Rows};
-use crate::local::{Directory, Disk, Local, OpenError, Saved};
-use crate::registry::records::{NODES, Presence};
-use crate::service::{Parts, Service};
+use crate::local::{Directory, OpenError};
+use crate::registry::records::NODES;
+use crate::segments::{Reserver, StoreHealth, Witness, read_each};
 use crate::settings::{self, Import, Settings};
-use crate::store::{Location, READ_BATCH, SqlStore, Store};
+use crate::store::{Location, READ_BATCH, SqlStore, Store, WRITE_BATCH};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -37,7 +34,7 @@ pub enum Error {
     Source(String, Fault),
     #[error(
         "the account may not read leafd_tags in the source {0}, so any tags and floors there would be left behind: \
-         grant it SELECT on the whole database"
+         give it SELECT on the whole database"
     )]
     Hidden(String),
     #[error(
@@ -69,7 +66,7 @@ pub async fn run(settings: &Settings, request: &Import) -> Result<(), Error> {
 
 /// An import into a store that no server uses would look like a success, and every ID would repeat.
 fn check_embedded(settings: &Settings, path: PathBuf, unmade: bool) -> Result<(), Error> {
-    let node = Directory::peek(&settings.data_dir()?)?;
+    let node = Directory::peek(&settings.data_dir()?)?.store;
     match node.shared_store {
         _ if settings.adopt => Ok(()),
         Some(shared) => Err(Error::NotItsStore(shared)),
@@ -79,19 +76,10 @@ fn check_embedded(settings: &Settings, path: PathBuf, unmade: bool) -> Result<()
     }
 }
 
-/// An import serves no IDs, so it has no marks to keep, and can run beside a server that has the data directory.
-struct NoDisk;
-
-#[async_trait]
-impl Disk for NoDisk {
-    async fn write(&self, _: Saved) -> io::Result<()> {
-        Ok(())
-    }
-}
-
 struct Importer<'a> {
     request: &'a Import,
-    service: Arc<Service>,
+    auto_tag: NewTag,
+    reserver: Reserver,
     store: Arc<SqlStore>,
     /// A dry run on a store that a real run would have to make first.
     unmade: bool,
@@ -110,17 +98,18 @@ impl<'a> Importer<'a> {
         }
         report(format_args!("importing into {location}"));
         let store = Arc::new(if request.dry_run { SqlStore::source(location) } else { SqlStore::new(location) });
-        let local = Local::new(Box::new(NoDisk), Saved::default());
-        let parts =
-            Parts { host: Arc::new(System), store: store.clone(), etcd: settings.etcd()?, local, home: "-".into() };
-        let service = Service::new(options, parts);
+        let env = Env::new(options, Arc::new(System));
+        let (health, witness) =
+            (StoreHealth::new(env.clone()), settings.etcd()?.map(|etcd| Witness::new(env.clone(), etcd)));
+        // It keeps no marks, so it can run beside a server that has the data directory.
+        let reserver = Reserver::new(store.clone(), health.clone(), witness, None);
         let unmade =
             request.dry_run && (no_file || store.is_blank().await.map_err(|fault| Error::Store(fault.to_string()))?);
         if !unmade {
-            let opened = if request.dry_run { store.open().await.map(drop) } else { service.open_store().await };
+            let opened = if request.dry_run { store.open().await.map(drop) } else { health.open(&*store).await };
             opened.map_err(|fault| Error::Store(fault.to_string()))?;
         }
-        Ok(Self { request, service, store, unmade, tally: Tally::new() })
+        Ok(Self { request, auto_tag: env.options.auto_tag.clone(), reserver, store, unmade, tally: Tally::new() })
     }
 
     async fn copy_redis(&mut self) -> Result<(), Error> {
@@ -160,8 +149,8 @@ impl<'a> Importer<'a> {
         let value: i64 =
             str::from_utf8(&value).ok().and_then(|text| text.parse().ok()).ok_or("it is not an integer")?;
         let value = u64::try_from(value).map_err(|_| "it is negative")?;
-        let make = Some(self.service.options.auto_tag.clone());
-        Ok((name, Job { make, action: Action::Raise(value.saturating_add(self.request.margin)) }))
+        let make = Some(self.auto_tag.clone());
+        Ok((name, Job { make, ..Action::Raise(value.saturating_add(self.request.margin)).into() }))
     }
 
     async fn copy_store(&mut self) -> Result<(), Error> {
@@ -207,42 +196,54 @@ impl<'a> Importer<'a> {
             return None;
         }
         // A deleted tag stays deleted, but its name must not count from 1 again.
-        Some(Job { make: rows.exists().then_some(make), action: Action::Continue(own.kind.clone(), mark) })
+        Some(Job { make: rows.exists().then_some(make), ..Action::Continue(own.kind.clone(), mark).into() })
     }
 
     async fn apply(&mut self, jobs: Vec<(TagName, Job)>) -> Result<(), Error> {
         let names: Vec<TagName> = jobs.iter().map(|(name, _)| name.clone()).collect();
         let found = match self.unmade {
             true => vec![Ok(Rows::default()); names.len()],
-            false => self.service.read_each(&names).await.map_err(|fault| Error::Store(fault.to_string()))?,
+            false => read_each(&*self.store, &names).await.map_err(|fault| Error::Store(fault.to_string()))?,
         };
-        for ((name, job), found) in jobs.iter().zip(&found) {
-            if let (Action::Raise(above), Ok(found)) = (&job.action, found) {
-                self.tally.compare(name, above - self.request.margin, *above, found);
+        let mut needed = Vec::new();
+        for ((name, job), found) in jobs.into_iter().zip(found) {
+            if let (Action::Raise(above), Ok(found)) = (&job.action, &found) {
+                self.tally.compare(&name, above - self.request.margin, *above, found);
+            }
+            let foresee = |found| Ok((plan(&name, &found, Mark::default(), &job, LastCommit::Answered)?, found));
+            match found.map_err(Refusal::from).and_then(foresee) {
+                Ok((plan, found)) if plan.rows == found => self.tally.unchanged += 1,
+                Ok(_) if !self.request.dry_run => needed.push((name, job)),
+                outcome => self.count(&name, outcome.map(|(plan, _)| (plan.rows, plan.made)))?,
             }
         }
-        let (service, dry_run) = (self.service.clone(), self.request.dry_run);
-        let import = async |((name, job), found): ((TagName, Job), Result<Rows, Fault>)| {
-            let outcome = async {
-                let found = found?;
-                let foreseen = plan(&name, &found, Mark::default(), &job)?;
-                match foreseen.rows == found {
-                    true => Ok(None),
-                    false if dry_run => Ok(Some(foreseen)),
-                    false => Ok::<_, Refusal>(Some(service.transact(&name, &job).await?)),
+        let mut batches: VecDeque<BTreeMap<_, _>> =
+            needed.chunks(WRITE_BATCH).map(|jobs| jobs.iter().cloned().collect()).collect();
+        while let Some(batch) = batches.pop_front() {
+            let outcomes = match self.reserver.run(&batch).await {
+                Ok(outcomes) => outcomes,
+                // Any one of the tags may be why.
+                Err(_) if batch.len() > 1 => {
+                    batches.extend(batch.into_iter().map(|job| [job].into()));
+                    continue;
                 }
+                Err(fault) => vec![Err(fault.into())],
             };
-            (outcome.await, name)
-        };
-        let mut outcomes = stream::iter(jobs.into_iter().zip(found)).map(import).buffered(service.options.transactions);
-        while let Some((outcome, name)) = outcomes.next().await {
-            match outcome {
-                Ok(plan) => self.tally.count(&name, plan.as_ref()),
-                Err(refusal) if refusal.code == Code::Invalid => self.tally.refuse(&name, &refusal.message),
-                Err(refusal) => return Err(Error::Store(refusal.message.clone())),
+            for (name, outcome) in batch.keys().zip(outcomes) {
+                self.count(name, outcome.map(|outcome| (outcome.rows, outcome.made)))?;
             }
         }
         self.tally.report_progress();
+        Ok(())
+    }
+
+    /// `outcome` has the tag's new rows, and whether it was made.
+    fn count(&mut self, name: &TagName, outcome: Result<(Rows, bool), Refusal>) -> Result<(), Error> {
+        match outcome {
+            Ok((rows, made)) => self.tally.count(name, &rows, made),
+            Err(refusal) if refusal.code == Code::Invalid => self.tally.refuse(name, &refusal.message),
+            Err(refusal) => return Err(Error::Store(refusal.message.clone())),
+        }
         Ok(())
     }
 }

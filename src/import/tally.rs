@@ -4,9 +4,7 @@ use std::fmt;
 use std::io::{self, Write};
 use std::time::{Duration, Instant};
 
-use crate::ids::name::TagName;
-use crate::ids::reservation::Plan;
-use crate::ids::rows::Rows;
+use leafd_core::segment::{Rows, TagName};
 
 const PROGRESS_INTERVAL: Duration = Duration::from_secs(2);
 
@@ -18,7 +16,7 @@ pub fn report(line: fmt::Arguments) {
 pub struct Tally {
     made: u64,
     raised: u64,
-    unchanged: u64,
+    pub unchanged: u64,
     skipped: u64,
     pub refused: u64,
     overlapping: u64,
@@ -30,12 +28,10 @@ impl Tally {
         Self { made: 0, raised: 0, unchanged: 0, skipped: 0, refused: 0, overlapping: 0, reported: Instant::now() }
     }
 
-    /// A tag that was imported. It has no plan if nothing had to change.
-    pub fn count(&mut self, name: &TagName, plan: Option<&Plan>) {
-        let Some(plan) = plan else { return self.unchanged += 1 };
-        let (count, verb) = if plan.made { (&mut self.made, "made") } else { (&mut self.raised, "raised") };
+    /// A tag that the import has changed.
+    pub fn count(&mut self, name: &TagName, Rows { own, .. }: &Rows, made: bool) {
+        let (count, verb) = if made { (&mut self.made, "made") } else { (&mut self.raised, "raised") };
         *count += 1;
-        let own = &plan.rows.own;
         report(format_args!("{verb} {:?}, {}: it goes on from {}", name.as_str(), own.kind.name(), own.floor));
     }
 

@@ -8,10 +8,11 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use async_trait::async_trait;
+use leafd_core::records::NodeState;
 use tokio::sync::Mutex;
 
 use super::journal::Journal;
-use super::{Disk, Node, Saved};
+use super::{Disk, Saved};
 
 const STATE: &str = "node.state";
 
@@ -41,7 +42,7 @@ impl Directory {
     }
 
     /// What is saved of the node that has the directory, and may be running on it.
-    pub fn peek(path: &Path) -> Result<Node, OpenError> {
+    pub fn peek(path: &Path) -> Result<NodeState, OpenError> {
         let state = path.join(STATE);
         match Journal::read(&state) {
             Err(error) if error.kind() != io::ErrorKind::NotFound => Err(OpenError::Io(state, error)),
@@ -66,7 +67,7 @@ impl Directory {
     }
 
     /// The lock file's inode and birth time, which a copy of the directory doesn't share.
-    pub fn identity(&self) -> io::Result<String> {
+    pub fn id(&self) -> io::Result<String> {
         let metadata = self.lock.metadata()?;
         let born = metadata.created().or_else(|_| metadata.modified())?;
         Ok(format!("{}:{}", metadata.ino(), born.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_nanos()))

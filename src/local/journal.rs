@@ -145,8 +145,8 @@ fn whole_frame(mut bytes: &[u8]) -> Option<&[u8]> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::ids::name::TagName;
-    use crate::ids::rows::Mark;
+    use leafd_core::segment::Mark;
+    use leafd_core::segment::TagName;
 
     fn mark(tag: u64, high: u64) -> Saved {
         let name = TagName::parse(format!("tag-{tag}").as_bytes()).unwrap();

@@ -6,56 +6,22 @@ mod journal;
 use std::collections::BTreeMap;
 use std::io;
 use std::ops::Bound;
+use std::sync::Arc;
 
 use async_trait::async_trait;
+use leafd_core::records::{NodeState, StoreState, WorkerState};
+use leafd_core::segment::{Mark, TagName};
+use leafd_core::{Alarm, Fault};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 pub use self::directory::{Directory, OpenError};
-use crate::ids::grant::{Grant, Token};
-use crate::ids::layout::Layout;
-use crate::ids::name::TagName;
-use crate::ids::rows::Mark;
-use crate::ids::time::Time;
-use crate::registry::records::Cluster;
-
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Node {
-    pub id: Token,
-    /// What tells this directory from a copy of it: see [`Directory::identity`].
-    pub home: String,
-    /// Recorded with the first snowflake worker.
-    pub layout: Option<Layout>,
-    /// No snowflake ID from this directory has a later time.
-    pub used: Time,
-    pub grant: Option<Grant>,
-    /// The serial of the report being sent, saved before it is.
-    pub pending: Option<Token>,
-    /// The cluster as it was last checked, and where its registry was then. The grant is good only there.
-    pub cluster: Option<Cluster>,
-    pub registry: Vec<String>,
-    /// Where the store was when this node last served from it, unless it was the embedded one.
-    pub shared_store: Option<String>,
-    /// A start with `--adopt` has had its effect, and none has gone without the flag since.
-    #[serde(default)]
-    pub adopted: bool,
-    /// The embedded store has been made, so an empty one is damage and not a first start.
-    pub has_embedded_store: bool,
-    /// The embedded store was copied along with this state, and must not pass for the original.
-    pub embedded_store_is_copy: bool,
-}
-
-impl Node {
-    /// Keeps the marks, and gives up everything that the original may still be using.
-    pub fn become_new(&mut self, id: Token) {
-        (self.id, self.grant, self.pending) = (id, None, None);
-    }
-}
+use crate::env::Env;
 
 /// The whole state, or the part of it that has changed.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Saved {
-    pub node: Option<Node>,
+    pub node: Option<NodeState>,
     pub marks: BTreeMap<TagName, Mark>,
 }
 
@@ -74,6 +40,7 @@ pub trait Disk: Send + Sync {
 
 /// The state in memory. A change shows at once, and is durable once a [`flush`](Self::flush) after it returns `Ok`.
 pub struct Local {
+    env: Arc<Env>,
     state: Mutex<State>,
     /// The disk, and the version that it holds.
     disk: tokio::sync::Mutex<(Box<dyn Disk>, u64)>,
@@ -81,7 +48,7 @@ pub struct Local {
 
 #[derive(Default)]
 struct State {
-    node: Node,
+    node: NodeState,
     marks: BTreeMap<TagName, Mark>,
     version: u64,
     /// The versions at which the node, and each mark that is not yet saved, last changed.
@@ -90,20 +57,25 @@ struct State {
 }
 
 impl Local {
-    pub fn new(disk: Box<dyn Disk>, saved: Saved) -> Self {
+    pub fn new(env: Arc<Env>, disk: Box<dyn Disk>, saved: Saved) -> Self {
         let state = State { node: saved.node.unwrap_or_default(), marks: saved.marks, ..State::default() };
-        Self { state: Mutex::new(state), disk: tokio::sync::Mutex::new((disk, 0)) }
+        Self { env, state: Mutex::new(state), disk: tokio::sync::Mutex::new((disk, 0)) }
     }
 
-    pub fn node(&self) -> Node {
-        self.state.lock().node.clone()
+    /// For the worker's driver alone.
+    pub fn set_worker(&self, new: &WorkerState) {
+        self.set(|node| &mut node.worker, new);
     }
 
-    pub fn change_node(&self, change: impl FnOnce(&mut Node)) {
-        let mut state = self.state.lock();
-        let before = state.node.clone();
-        change(&mut state.node);
-        if state.node != before {
+    /// For the pairing driver alone.
+    pub fn set_store(&self, new: &StoreState) {
+        self.set(|node| &mut node.store, new);
+    }
+
+    fn set<T: Clone + PartialEq>(&self, part: fn(&mut NodeState) -> &mut T, new: &T) {
+        let state = &mut *self.state.lock();
+        if part(&mut state.node) != new {
+            part(&mut state.node).clone_from(new);
             state.version += 1;
             state.node_version = state.version;
         }
@@ -113,7 +85,8 @@ impl Local {
         self.state.lock().marks.get(name).copied().unwrap_or_default()
     }
 
-    pub fn raise_mark(&self, name: &TagName, to: Mark) {
+    /// For the Reserver alone. Says whether the mark has changed.
+    pub fn raise_mark(&self, name: &TagName, to: Mark) -> bool {
         let state = &mut *self.state.lock();
         let old = state.marks.get(name).copied().unwrap_or_default();
         if old.raised_to(to) != old {
@@ -121,6 +94,7 @@ impl Local {
             state.version += 1;
             state.unsaved.insert(name.clone(), state.version);
         }
+        old.raised_to(to) != old
     }
 
     /// Up to `count` marks, in order of name.
@@ -131,7 +105,7 @@ impl Local {
     }
 
     /// Callers that come during a write share the next one.
-    pub async fn flush(&self) -> io::Result<()> {
+    pub async fn flush(&self) -> Result<(), Fault> {
         let wanted = self.state.lock().version;
         let (disk, written) = &mut *self.disk.lock().await;
         if *written >= wanted {
@@ -143,7 +117,9 @@ impl Local {
             let marks = state.unsaved.keys().map(|name| (name.clone(), state.marks[name])).collect();
             (state.version, Saved { node, marks })
         };
-        disk.write(changes).await?;
+        let outcome = disk.write(changes).await.map_err(|error| format!("can't write to the data directory: {error}"));
+        self.env.alarms.set(Alarm::Disk, outcome.clone().err());
+        outcome.map_err(Fault::Unavailable)?;
         *written = version;
         self.state.lock().unsaved.retain(|_, changed| *changed > version);
         Ok(())

@@ -3,9 +3,9 @@
 use std::error::Error as _;
 
 use etcd_client::Error;
+use leafd_core::Fault;
 
 use super::EtcdOptions;
-use crate::fault::Fault;
 
 /// How the end of a connection that was accepted is worded, by whichever layer notices it first.
 const HANG_UPS: [&str; 7] = ["closed", "reset", "broken pipe", "eof", "corrupt message", "frame", "canceled"];

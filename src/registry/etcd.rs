@@ -8,11 +8,12 @@ use etcd_client::{
     Certificate, Client, Compare, CompareOp, ConnectOptions, Error, GetOptions, GetResponse, Identity, PutOptions,
     TlsOptions, Txn, TxnOp, TxnOpResponse,
 };
+use leafd_core::Fault;
 use parking_lot::Mutex;
 
 use super::diagnosis::diagnose;
 use super::{Change, Registry, Swap};
-use crate::fault::{Fault, within};
+use crate::waiting::within;
 
 /// For one call to one member. It covers a login, which etcd makes slow on purpose.
 const ATTEMPT: Duration = Duration::from_millis(1500);

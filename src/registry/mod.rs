@@ -7,9 +7,9 @@ pub mod records;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use leafd_core::Fault;
 
 pub use self::etcd::{Etcd, EtcdOptions};
-use crate::fault::Fault;
 
 /// Sets `key` to `new` if it holds `old`, where `None` stands for a key that is missing.
 #[derive(Clone, Debug)]

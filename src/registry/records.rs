@@ -1,80 +1,34 @@
 //! The registry's keys, and the JSON under them.
 
+use std::time::Duration;
+
+use leafd_core::Fault;
+use leafd_core::records::{Entry, Presence, json};
+use serde::Serialize;
 use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
 
 use super::{Change, Registry, Swap};
-use crate::fault::Fault;
-use crate::ids::grant::Token;
-use crate::ids::layout::{Layout, WorkerId};
-use crate::ids::time::Time;
 
-/// A [`Cluster`]. With etcd, the store has a copy under the same key: each records the other.
+/// A `Cluster`. With etcd, the store has a copy under the same key: each records the other.
 pub const CLUSTER: &str = "cluster";
-/// The store's [`Token`], in the store only.
+/// The store's `Token`, in the store only.
 pub const STORE_ID: &str = "id";
 /// A lease-bound [`Presence`] for each node.
 pub const NODES: &str = "nodes/";
-/// A permanent [`Record`](crate::ids::grant::Record) for each worker.
+/// A permanent `Record` for each worker.
 pub const WORKERS: &str = "workers/";
-/// The witness, in etcd only: a [`Mark`](crate::ids::rows::Mark) for each tag.
+/// The witness, in etcd only: a `Mark` for each tag.
 pub const TAGS: &str = "tags/";
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Cluster {
-    pub id: Token,
-    /// Its name in etcd, or `None` if the store is its registry.
-    pub etcd: Option<String>,
-    pub store: Option<Token>,
-    pub layout: Layout,
-    /// Workers of the registry that this one replaced may have been used up to this time.
-    pub not_before: Time,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Presence {
-    pub node: Token,
-    pub address: String,
-    /// Set while it serves snowflake IDs. That keeps the worker alive, and gives the node's clock a vote.
-    pub worker: Option<WorkerId>,
-    pub wall: Time,
-}
-
-/// A value, with the text that a swap must name to replace it.
-#[derive(Clone, Debug)]
-pub struct Entry<T> {
-    pub value: T,
-    text: String,
-}
-
-impl<T: DeserializeOwned> Entry<T> {
-    fn parse(key: &str, text: String) -> Result<Self, Fault> {
-        match serde_json::from_str(&text) {
-            Ok(value) => Ok(Self { value, text }),
-            Err(error) => Err(Fault::Misconfigured(format!("the registry's key {key:?} is not leafd's: {error}"))),
-        }
-    }
-}
-
-impl<T: Serialize> From<T> for Entry<T> {
-    fn from(value: T) -> Self {
-        Self { text: json(&value), value }
-    }
-}
-
-pub fn json(value: &impl Serialize) -> String {
-    serde_json::to_string(value).expect("records are plain data")
-}
 
 impl dyn Registry {
     pub async fn read<T: DeserializeOwned>(&self, key: &str) -> Result<Option<Entry<T>>, Fault> {
-        self.get(key).await?.map(|text| Entry::parse(key, text)).transpose()
+        self.get(key).await?.map(|text| parse(key, text)).transpose()
     }
 
     /// The entries under `prefix`, by the rest of their keys.
     pub async fn read_all<T: DeserializeOwned>(&self, prefix: &str) -> Result<Vec<(String, Entry<T>)>, Fault> {
         let entries = self.list(prefix).await?.into_iter();
-        entries.map(|(key, text)| Ok((key[prefix.len()..].to_owned(), Entry::parse(&key, text)?))).collect()
+        entries.map(|(key, text)| Ok((key[prefix.len()..].to_owned(), parse(&key, text)?))).collect()
     }
 
     /// Replaces `entry` with `new`, and says whether it could. Either way `entry` ends as what the key holds.
@@ -100,8 +54,17 @@ impl dyn Registry {
             return Ok(true);
         };
         for ((key, entry, _), text) in changes.into_iter().zip(held) {
-            *entry = text.map(|text| Entry::parse(&key, text)).transpose()?;
+            *entry = text.map(|text| parse(&key, text)).transpose()?;
         }
         Ok(false)
     }
+
+    pub async fn announce_node(&self, node: &Presence, lease: Duration) -> Result<(), Fault> {
+        self.announce(&format!("{NODES}{}", node.node), &json(node), lease).await
+    }
+}
+
+fn parse<T: DeserializeOwned>(key: &str, text: String) -> Result<Entry<T>, Fault> {
+    let foreign = |error| Fault::Misconfigured(format!("the registry's key {key:?} is not leafd's: {error}"));
+    Ok(Entry { value: serde_json::from_str(&text).map_err(foreign)?, text })
 }

@@ -2,8 +2,8 @@
 
 use std::ops::RangeInclusive;
 
-use crate::ids::name::{Pattern, TagName};
-use crate::ids::refusal::{Code, Refusal};
+use leafd_core::segment::{Pattern, TagName};
+use leafd_core::{Code, Refusal};
 
 /// The most bytes in a pattern, a channel or a client's name.
 const MAX_LABEL: usize = 512;

@@ -1,8 +1,9 @@
 //! What a command for IDs asks for, and runs of equal commands.
 
+use leafd_core::segment::Want;
+
 use crate::decimal::Form;
-use crate::ids::buffer::Want;
-use crate::service::IfMissing;
+use crate::segments::IfMissing;
 
 /// Once so many commands have run, other connections get a turn.
 pub const TURN: usize = 1024;

@@ -2,11 +2,13 @@
 //!
 //! A run of equal commands for one ID each is answered under one lock. A batch of runs is read through before any is
 //! answered, so that their tags come from memory together. Nothing here waits while the buffer or the grant can
-//! answer, and it allocates only to grow a mirror, or for a reply that is long or has several spans.
+//! answer, and it allocates only to grow a thread's cache, or for a reply that is long or has several spans.
 
 use std::sync::Arc;
 
 use bytes::BytesMut;
+use leafd_core::Refusal;
+use leafd_core::segment::{Spans, TagName, Want};
 use smallvec::SmallVec;
 
 use super::ask::{Ask, Run, Shape, TURN};
@@ -16,11 +18,8 @@ use super::request::{Words, framed, parse};
 use super::state::ClientState;
 use super::transaction::Transaction;
 use crate::decimal::{Form, write_id, write_some, write_span};
-use crate::ids::buffer::Want;
-use crate::ids::name::TagName;
-use crate::ids::refusal::Refusal;
-use crate::ids::spans::Spans;
-use crate::service::{IfMissing, Sought, Tag, Taken};
+use crate::node::Ids;
+use crate::segments::{IfMissing, Sought, Tag};
 
 /// With so many bytes of replies unsent, no more commands are run.
 pub const FULL: usize = 64 * 1024;
@@ -56,7 +55,7 @@ impl Prefix {
 
 /// IDs that have been taken, and how to write them.
 pub struct IdReply {
-    taken: Taken,
+    taken: Ids,
     shape: Shape,
     form: Form,
 }
@@ -90,14 +89,14 @@ pub fn answer<'a>(
         // The next run may be for a block, so it must not join this batch.
         input = &input[..run.bytes()];
     }
-    let service = state.service();
-    let mut mirror = service.mirror();
+    let node = state.node();
+    let mut cache = node.segments.table.cache();
 
     let mut batch = SmallVec::<[(Ask, Run, Option<Sought>); BATCH]>::new();
     let (mut next, mut seen) = (Some((first, length)), Prefix::default());
     while let Some((ask, length)) = next {
         let run = ask.shape.run(&input[seen.bytes..], length);
-        batch.push((ask, run, ask.tag.map(|(name, _)| mirror.seek(name))));
+        batch.push((ask, run, ask.tag.map(|(name, _)| cache.seek(name))));
         seen = seen.and(run);
         if batch.len() == BATCH || seen.commands >= TURN {
             break;
@@ -110,9 +109,9 @@ pub fn answer<'a>(
     let mut answered = Prefix::default();
     for &(ask, run, sought) in &batch {
         let want = ask.shape.want(run.count);
-        let (tag, taken) = match sought.map(|sought| mirror.get(sought)) {
-            None => (None, Ok(service.try_snowflakes(want).map(|ids| ids.runs().collect()))),
-            Some(tag) => (tag, tag.map_or(Ok(None), |tag| service.try_take(tag, want, state.arrival))),
+        let (tag, taken) = match sought.map(|sought| cache.get(sought)) {
+            None => (None, Ok(node.snowflakes.try_take(want))),
+            Some(tag) => (tag, tag.map_or(Ok(None), |tag| node.segments.try_take(tag, want, state.arrival))),
         };
         let count = match taken {
             Ok(Some(spans)) => write(unfinished, tag, spans, ask.shape, ask.form, out),
@@ -141,12 +140,12 @@ fn asked<'a>(state: &ClientState, words: &[&'a [u8]]) -> Option<Ask<'a>> {
     ask(args).ok()?
 }
 
-/// Nothing is taken until the future is polled, by when the mirror is unlocked.
+/// Nothing is taken until the future is polled, by when the cache is unlocked.
 #[cold]
 fn wait(state: &ClientState, Ask { tag, shape, form }: Ask, run: Run) -> Unfinished {
     let tag = tag.map(|(name, if_missing)| TagName::parse(name).map(|name| (name, if_missing))).transpose();
-    let (service, arrival, want) = (state.service().clone(), state.arrival, shape.want(run.count));
-    let ids = async move { Ok(IdReply { taken: service.take_from(tag?, want, arrival).await?, shape, form }) };
+    let (node, arrival, want) = (state.node().clone(), state.arrival, shape.want(run.count));
+    let ids = async move { Ok(IdReply { taken: node.take(tag?, want, arrival).await?, shape, form }) };
     Unfinished::Ids(Box::pin(ids), run)
 }
 
@@ -161,7 +160,7 @@ pub fn deliver(
     let count = match ids {
         Ok(IdReply { taken, shape, form }) => write(unfinished, taken.tag.as_ref(), taken.spans, shape, form, out),
         Err(refusal) => {
-            state.note_failed_wait(&refusal);
+            state.arrival.note(&refusal);
             state.refuse(refusal, run.count, out);
             run.count
         }
@@ -190,7 +189,7 @@ fn write(
             write_header(out, b'*', count as i64);
             write_some(out, kind, &mut spans, form);
             if !spans.is_empty() {
-                let taken = Taken { tag: tag.cloned(), spans };
+                let taken = Ids { tag: tag.cloned(), spans };
                 *unfinished = Some(Unfinished::Array(Box::new(IdReply { taken, shape, form })));
             }
         }
@@ -204,14 +203,14 @@ fn write(
     1
 }
 
-/// While the first `from` bytes of commands wait, tells the service what those behind them will ask for, and moves
+/// While the first `from` bytes of commands wait, tells the node what those behind them will ask for, and moves
 /// `foreseen` past them. It stops at any command that is not for IDs, which might notice a tag being made early.
 pub fn foresee(state: &ClientState, foreseen: &mut usize, input: &[u8], from: usize) {
     if *foreseen >= from {
         return;
     }
     *foreseen = from;
-    let (service, mut may_be_unknown) = (state.service(), false);
+    let (node, mut may_be_unknown) = (state.node(), false);
     for _ in 0..FORESIGHT {
         let rest = &input[*foreseen..];
         let expected = parse(rest, state.limits(), |words, length| {
@@ -222,9 +221,9 @@ pub fn foresee(state: &ClientState, foreseen: &mut usize, input: &[u8], from: us
                 if if_missing == IfMissing::Make && may_be_unknown {
                     return None;
                 }
-                may_be_unknown |= if_missing == IfMissing::Refuse && service.loaded(name).is_none();
+                may_be_unknown |= if_missing == IfMissing::Refuse && node.segments.table.get(name).is_none();
                 if let want @ (Want::UpTo(_) | Want::Exactly(_)) = shape.want(run.count) {
-                    service.expect(name, want.count(), if_missing);
+                    node.segments.expect(name, want.count(), if_missing);
                 }
             }
             Some(run.bytes())

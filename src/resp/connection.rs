@@ -6,6 +6,7 @@ use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use bytes::{Buf, BytesMut};
+use leafd_core::Code;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::time::{Sleep, sleep, timeout};
 
@@ -13,7 +14,6 @@ use super::buffers::{LARGE, READ_SIZE, borrow, give_back};
 use super::clients::Signal;
 use super::session::{Pause, Session};
 use crate::gateway::Role;
-use crate::ids::refusal::Code;
 
 const LINGER: Duration = Duration::from_millis(250);
 

@@ -3,11 +3,11 @@
 use std::borrow::Cow;
 
 use bytes::{BufMut, BytesMut};
+use leafd_core::Refusal;
 use redis_protocol::resp2::encode::extend_encode_borrowed;
 use redis_protocol::resp2::types::BorrowedFrame;
 
 use crate::decimal::{Form, write_id};
-use crate::ids::refusal::Refusal;
 
 #[derive(Debug)]
 pub enum Reply {
@@ -94,7 +94,7 @@ mod tests {
     use redis_protocol::resp2::types::OwnedFrame;
 
     use super::*;
-    use crate::ids::refusal::Code;
+    use leafd_core::Code;
 
     proptest! {
         #![proptest_config(crate::seeded())]

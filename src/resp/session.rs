@@ -5,6 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll};
 
 use bytes::{Buf, BufMut, BytesMut};
+use leafd_core::{Code, Refusal};
 
 use super::ask::{Run, TURN};
 use super::batch::{self, FULL, Prefix, Unfinished};
@@ -16,7 +17,6 @@ use super::request;
 use super::state::{ClientState, Resp};
 use super::transaction::Transaction;
 use crate::gateway::{Ends, Limits};
-use crate::ids::refusal::{Code, Refusal};
 
 /// Why [`Session::run`] returned.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -25,7 +25,7 @@ pub enum Pause {
     Drained,
     /// Send the replies, let others run, and call again.
     Full,
-    /// A command waits for the service, and the task will be woken.
+    /// A command waits for the node, and the task will be woken.
     Waiting,
     Closed,
 }
@@ -33,7 +33,7 @@ pub enum Pause {
 pub struct Session {
     pub(super) state: ClientState,
     unfinished: Option<Unfinished>,
-    /// Bytes of input whose tags the service already expects.
+    /// Bytes of input whose tags the node already expects.
     foreseen: usize,
 }
 
@@ -44,7 +44,7 @@ impl Session {
 
     /// To be called whenever input has been added.
     pub fn note_arrival(&mut self) {
-        (self.state.arrival, self.foreseen) = (self.state.service().arrival(), 0);
+        (self.state.arrival, self.foreseen) = (self.state.node().segments.arrival(), 0);
     }
 
     /// Bytes of commands that a transaction holds.
@@ -139,7 +139,7 @@ impl Session {
         let pause = match &mut command {
             Unfinished::Reply(reply) => {
                 if let Poll::Ready(reply) = reply.as_mut().poll(cx) {
-                    let reply = reply.inspect_err(|refusal| self.state.note_failed_wait(refusal));
+                    let reply = reply.inspect_err(|refusal| self.state.arrival.note(refusal));
                     self.respond(reply.map(Answer::Now), out);
                     return Ok(Prefix::default());
                 }
@@ -234,7 +234,7 @@ impl Session {
         match transaction {
             Ok(transaction) => self.state.transaction = transaction,
             Err(cause) => {
-                self.state.note_failed_wait(&cause);
+                self.state.arrival.note(&cause);
                 self.state.refuse(
                     Code::ExecAbort.because(format!("Transaction discarded because of: {cause}")),
                     1,

@@ -3,14 +3,15 @@
 use std::sync::Arc;
 
 use bytes::BytesMut;
+use leafd_core::segment::Pattern;
+use leafd_core::{Code, Refusal};
 
 use super::clients::{Client, Clients, Event};
 use super::reply::Reply;
 use super::transaction::Transaction;
+use crate::arrival::Arrival;
 use crate::gateway::{Ends, Gateway, Limits, Role};
-use crate::ids::name::Pattern;
-use crate::ids::refusal::{Code, Refusal};
-use crate::service::{Arrival, Service};
+use crate::node::Node;
 
 /// What all connections to the Redis port share.
 pub struct Resp {
@@ -34,13 +35,13 @@ pub struct ClientState {
 
 impl ClientState {
     pub fn new(resp: Arc<Resp>, ends: Ends) -> Self {
-        let service = &resp.gateway.service;
+        let node = &resp.gateway.node;
         Self {
-            client: resp.clients.add(ends, service.host.monotonic()),
+            client: resp.clients.add(ends, node.env.host.monotonic()),
             role: resp.gateway.passwords.anonymous(),
             resp3: false,
             as_sentinel: false,
-            arrival: service.arrival(),
+            arrival: node.segments.arrival(),
             transaction: Transaction::default(),
             subscriptions: Subscriptions::default(),
             closed: false,
@@ -48,8 +49,8 @@ impl ClientState {
         }
     }
 
-    pub fn service(&self) -> &Arc<Service> {
-        &self.resp.gateway.service
+    pub fn node(&self) -> &Arc<Node> {
+        &self.resp.gateway.node
     }
 
     pub fn limits(&self) -> &Limits {
@@ -66,17 +67,10 @@ impl ClientState {
         }
     }
 
-    /// Once a command has waited in vain, those that came with it don't wait.
-    pub fn note_failed_wait(&mut self, refusal: &Refusal) {
-        if refusal.code == Code::TryAgain {
-            self.arrival.give_up();
-        }
-    }
-
     /// Counts the refusal, and writes it as the reply to `times` commands.
     #[cold]
     pub fn refuse(&self, refusal: Refusal, times: usize, out: &mut BytesMut) {
-        self.service().stats.count_refusals(refusal.code, times as u64);
+        self.node().env.stats.count_refusals(refusal.code, times as u64);
         let reply = Reply::Error(refusal);
         (0..times).for_each(|_| reply.write(out, self.resp3));
     }

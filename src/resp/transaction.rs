@@ -7,13 +7,12 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use bytes::BytesMut;
+use leafd_core::segment::{Kind, Spans, TagName, Want};
+use leafd_core::{Code, Refusal};
 
-use crate::ids::buffer::Want;
-use crate::ids::kind::Kind;
-use crate::ids::name::{DEFAULT_TAG, TagName};
-use crate::ids::refusal::{Code, Refusal};
-use crate::ids::spans::Spans;
-use crate::service::{Arrival, IfMissing, MAX_RANGE, Service, Tag, Taken};
+use crate::arrival::Arrival;
+use crate::node::{Ids, Node};
+use crate::segments::{IfMissing, MAX_RANGE, Tag};
 
 #[derive(Default)]
 pub struct Transaction {
@@ -58,11 +57,11 @@ pub struct Block {
 }
 
 impl Block {
-    pub fn take(&mut self, mut count: u64) -> Taken {
+    pub fn take(&mut self, mut count: u64) -> Ids {
         let next = || self.unused.pop(count).inspect(|span| count -= span.end - span.start);
         let spans: Spans = std::iter::from_fn(next).collect();
         self.counter = Some(self.tag.numbering().id(spans.extent().end - 1));
-        Taken { tag: Some(self.tag.clone()), spans }
+        Ids { tag: Some(self.tag.clone()), spans }
     }
 }
 
@@ -130,22 +129,22 @@ impl Usage {
     }
 
     /// Refuses what can be seen to fail without taking an ID.
-    pub async fn check(&mut self, name: &TagName, service: &Arc<Service>, arrival: Arrival) -> Result<(), Refusal> {
+    pub async fn check(&mut self, name: &TagName, node: &Node, arrival: Arrival) -> Result<(), Refusal> {
         let invalid = |why: &str| Err(Code::Invalid.because(format!("tag '{name}' is read and taken from, {why}")));
         if self.total > MAX_RANGE {
             return invalid(&format!("so its IDs must be one block, of at most {MAX_RANGE}"));
         }
-        self.kind = service.loaded(name.as_bytes()).and_then(|tag| tag.status().map(|_| tag.numbering().clone()));
+        self.kind = node.segments.table.get(name.as_bytes()).and_then(|tag| tag.kind().cloned());
         if self.kind.is_none() {
-            let rows = service.rows(name, arrival).await?;
+            let rows = node.segments.rows(name, arrival).await?;
             self.kind = rows.exists().then(|| rows.own.kind.clone());
-            let makes = self.if_missing == Some(IfMissing::Make) || name.as_str() == DEFAULT_TAG;
+            let makes = self.if_missing.unwrap_or(IfMissing::Refuse).makes(name);
             if !self.is_deferred() && (rows.exists() || !makes) {
                 rows.check_servable(name, rows.own.mark)?;
             }
         }
         // What a queued command will make of a missing tag is not known yet.
-        let made_by_block = (self.kind.is_none() && !self.is_deferred()).then_some(&service.options.auto_tag.kind);
+        let made_by_block = (self.kind.is_none() && !self.is_deferred()).then_some(&node.env.options.auto_tag.kind);
         if self.used_after_invalidation || self.created_after_read && made_by_block.is_some() {
             return invalid("and a SET or TAG command changes it in between: put that first or last");
         }
@@ -158,14 +157,15 @@ impl Usage {
     }
 
     /// Takes the block, once it has been checked and any commands that it was deferred for have run.
-    pub async fn take(mut self, name: &TagName, service: &Arc<Service>, arrival: Arrival) -> Result<Block, Refusal> {
+    pub async fn take(mut self, name: &TagName, node: &Node, arrival: Arrival) -> Result<Block, Refusal> {
         if self.is_deferred() {
             (self.created_before, self.changed_before) = (false, false);
-            self.check(name, service, arrival).await?;
+            self.check(name, node, arrival).await?;
         }
-        let kind = self.kind.as_ref().unwrap_or(&service.options.auto_tag.kind);
+        let kind = self.kind.as_ref().unwrap_or(&node.env.options.auto_tag.kind);
         let want = if kind.check_consecutive().is_ok() { Want::Consecutive } else { Want::Exactly }(self.total);
-        let (tag, unused) = service.take(name, want, self.if_missing.unwrap_or(IfMissing::Refuse), arrival).await?;
+        let (tag, unused) =
+            node.segments.take(name, want, self.if_missing.unwrap_or(IfMissing::Refuse), arrival).await?;
         // Clients read nil as 0, so of several that found the key missing, only the one that got ID 1 may see nil.
         let counter = Some(unused.extent().start.saturating_sub(1)).filter(|&below| below > 0 || self.kind.is_some());
         Ok(Block { tag, unused, counter })

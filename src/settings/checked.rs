@@ -5,14 +5,13 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+use leafd_core::segment::{Kind, NewTag};
+use leafd_core::snowflake::{Layout, WorkerId};
+use leafd_core::{Options, Time};
+
 use super::{Error, Settings, expanded};
 use crate::gateway::{Limits, Passwords};
-use crate::ids::kind::Kind;
-use crate::ids::layout::{Layout, WorkerId};
-use crate::ids::reservation::NewTag;
-use crate::ids::time::Time;
 use crate::registry::{Etcd, EtcdOptions, Registry};
-use crate::service::Options;
 use crate::store::Location;
 
 impl Settings {
@@ -126,11 +125,12 @@ impl Settings {
         Ok(Options {
             cluster: self.cluster.clone(),
             address: self.advertise.clone().unwrap_or_else(|| bound.to_string()),
+            has_etcd: !endpoints.is_empty(),
             registry: if endpoints.is_empty() { vec![location.identity()] } else { endpoints },
             adopt: self.adopt,
             shared_store: (!is_embedded).then(|| location.identity()),
-            // SQLite's share one sync, so more is better. A server's each take a connection.
-            transactions: if location.path().is_some() { 128 } else { 8 },
+            // SQLite has one writer at a time.
+            transactions: if location.path().is_some() { 1 } else { 8 },
             layout,
             workers,
             pinned: self.worker_id.map(WorkerId),

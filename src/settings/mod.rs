@@ -12,10 +12,10 @@ use std::time::Duration;
 
 use clap::builder::{BoolishValueParser, PathBufValueParser, RangedU64ValueParser, TypedValueParser};
 use clap::{ArgAction, Parser, Subcommand, value_parser};
+use leafd_core::snowflake::Layout;
 
 pub use self::sources::Error;
 use self::sources::Origins;
-use crate::ids::layout::Layout;
 
 /// An ID server that speaks the Redis protocol. With no command, it serves.
 #[derive(Parser)]

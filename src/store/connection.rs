@@ -8,6 +8,7 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
 use std::time::{Duration, Instant};
 
+use leafd_core::Fault;
 use parking_lot::Mutex;
 use sqlx::mysql::{MySqlConnection, MySqlRow};
 use sqlx::postgres::{PgConnection, PgRow};
@@ -17,7 +18,7 @@ use tokio::sync::{Semaphore, SemaphorePermit};
 
 use super::Location;
 use super::dialect::Dialect;
-use crate::fault::{Fault, within};
+use crate::waiting::within;
 
 /// Less than the `wait_timeout` after which MySQL closes a session.
 const MAX_IDLE: Duration = Duration::from_secs(5);
@@ -103,7 +104,7 @@ pub struct Pool {
     location: Location,
     pub dialect: Dialect,
     idle: Mutex<Vec<(Connection, Instant)>>,
-    /// SQLite has one writer, so it gets one connection. A server's are limited by what the service does at once.
+    /// SQLite has one writer, so it gets one connection. A server's are limited by what the node does at once.
     turns: Semaphore,
     /// How many connections have been made.
     pub made: AtomicU32,

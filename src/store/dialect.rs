@@ -2,10 +2,9 @@
 
 use std::time::Duration;
 
+use leafd_core::Fault;
 use sqlx::mysql::MySqlDatabaseError;
 use tokio_rustls::rustls;
-
-use crate::fault::Fault;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Dialect {

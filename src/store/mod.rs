@@ -10,12 +10,11 @@ mod tags;
 mod transaction;
 
 use async_trait::async_trait;
+use leafd_core::Fault;
+use leafd_core::segment::{Rows, TagName};
 
 pub use self::location::Location;
 pub use self::tags::SqlStore;
-use crate::fault::Fault;
-use crate::ids::name::TagName;
-use crate::ids::rows::Rows;
 use crate::registry::Registry;
 
 /// The most names in one [`Store::read`].
@@ -66,9 +65,11 @@ pub trait Store: Send + Sync {
 /// Dropping it rolls it back.
 #[async_trait]
 pub trait Transaction: Send {
-    /// Writes those of the rows, given in the order of the names, that differ from what was found.
-    /// After `Ok` they are durable. After `Err` either all are or none is.
-    async fn commit(self: Box<Self>, rows: &[Rows]) -> Result<(), Fault>;
+    /// Writes those of the rows, given in the order of the names, that differ from what was found. It is called once.
+    async fn write(&mut self, rows: &[Rows]) -> Result<(), Fault>;
+
+    /// After `Ok` the rows are durable. After `Err` either all are or none is.
+    async fn commit(self: Box<Self>) -> Result<(), Fault>;
 
     async fn abandon(self: Box<Self>);
 }

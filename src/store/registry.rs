@@ -4,13 +4,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use leafd_core::Fault;
 
 use super::Access;
 use super::connection::{LOCK_WAIT, Param, QUICK, Row};
 use super::dialect::Dialect;
 use super::schema::Database;
-use crate::fault::{Fault, within};
 use crate::registry::{Change, Registry, Swap};
+use crate::waiting::within;
 
 pub struct SqlRegistry(pub Arc<Database>);
 

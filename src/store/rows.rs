@@ -2,14 +2,13 @@
 
 use std::collections::HashMap;
 
+use leafd_core::Fault;
+use leafd_core::segment::{Fingerprint, Kind, LeafRow, Mark, OwnRow, Rows, TagName};
+
 use super::connection::{Param, Row, Session};
 use super::dialect::Dialect;
 use super::schema::Schema;
 use super::{Access, READ_BATCH, WRITE_BATCH};
-use crate::fault::Fault;
-use crate::ids::kind::{Fingerprint, Kind};
-use crate::ids::name::TagName;
-use crate::ids::rows::{LeafRow, Mark, OwnRow, Rows};
 
 /// A statement's list has one of these lengths, so that there are few statements, and they stay prepared.
 pub const LENGTHS: [usize; 5] = [1, 8, 32, WRITE_BATCH, READ_BATCH];

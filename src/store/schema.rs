@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
+use leafd_core::Fault;
 use parking_lot::Mutex;
 
 use super::Access;
 use super::connection::Pool;
 use super::dialect::Dialect;
-use crate::fault::Fault;
 
 /// The version of the `leafd_*` tables and of what they hold.
 const FORMAT: u64 = 1;

@@ -6,16 +6,16 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use leafd_core::Fault;
+use leafd_core::segment::{Rows, TagName};
 
 use super::connection::{Param, Pool, QUICK, Row, SLOW};
 use super::dialect::Dialect;
 use super::registry::SqlRegistry;
 use super::schema::{Database, Schema, columns};
 use super::{Access, Location, Store, Transaction, rows};
-use crate::fault::{Fault, within};
-use crate::ids::name::TagName;
-use crate::ids::rows::Rows;
 use crate::registry::Registry;
+use crate::waiting::within;
 
 pub struct SqlStore {
     database: Arc<Database>,

@@ -5,15 +5,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use leafd_core::Fault;
+use leafd_core::segment::{Kind, LeafRow, OwnRow, Rows, TagName};
 
 use super::connection::{LOCK_WAIT, Param, QUICK, SLOW, Session};
 use super::rows::{LEAF, LENGTHS, Mode, OWN, Table, find, padded};
 use super::schema::{Database, Schema};
 use super::{Access, Transaction};
-use crate::fault::{Fault, within};
-use crate::ids::kind::Kind;
-use crate::ids::name::TagName;
-use crate::ids::rows::{LeafRow, OwnRow, Rows};
+use crate::waiting::within;
 
 /// How long several tags wait for one row's lock. All of them are held up meanwhile.
 const BATCH_LOCK_WAIT: Duration = Duration::from_millis(250);
@@ -47,15 +46,13 @@ impl Database {
 
 #[async_trait]
 impl Transaction for SqlTransaction<'_> {
-    async fn commit(mut self: Box<Self>, rows: &[Rows]) -> Result<(), Fault> {
+    async fn write(&mut self, rows: &[Rows]) -> Result<(), Fault> {
         assert_eq!(rows.len(), self.names.len(), "each name has its rows");
-        within(SLOW, async {
-            match self.write(rows).await {
-                Ok(()) => self.session.commit().await,
-                Err(fault) => self.session.fail(fault).await,
-            }
-        })
-        .await
+        within(SLOW, self.write_changes(rows)).await
+    }
+
+    async fn commit(self: Box<Self>) -> Result<(), Fault> {
+        within(SLOW, self.session.commit()).await
     }
 
     async fn abandon(self: Box<Self>) {
@@ -64,7 +61,7 @@ impl Transaction for SqlTransaction<'_> {
 }
 
 impl SqlTransaction<'_> {
-    async fn write(&mut self, rows: &[Rows]) -> Result<(), Fault> {
+    async fn write_changes(&mut self, rows: &[Rows]) -> Result<(), Fault> {
         let schema = self.schema.clone();
         let description = schema.description.as_deref().unwrap_or_default();
         // By table, whether the row is new, and columns.

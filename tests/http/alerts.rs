@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use leafd::service::Alarm;
+use leafd_core::Alarm;
 use leafd_support::{program, run};
 use serde_json::{Value, json};
 

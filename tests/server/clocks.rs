@@ -1,7 +1,7 @@
 //! A wall clock that goes wrong on a lone node, which has no peer to ask.
 
-use leafd::ids::time::Time;
-use leafd::local::{Directory, Local};
+use leafd::local::{Directory, Disk};
+use leafd_core::Time;
 use leafd_support::{Engine, FakeClock, Load, Node, eventually_some, leafd};
 
 use crate::common::{assert_safe, nodes, retried, unix_ms, worker_of};
@@ -64,22 +64,20 @@ fn next_snowflake(node: &Node) -> i64 {
 }
 
 #[test]
-fn a_grant_far_ahead_is_given_up_without_the_used_mark_that_is_near() {
+fn a_grant_far_ahead_is_given_up_without_the_used_time_that_is_near() {
     let (_database, [peer, mut node]) = nodes(Engine::Sqlite);
     [&peer, &node].iter().for_each(|node| drop(retried(node, "SNOWID")));
     node.terminate();
     let used = unix_ms() + 18_000;
     {
-        let (directory, saved) = Directory::open(&node.data_dir()).unwrap();
-        let local = Local::new(Box::new(directory), saved);
-        local.change_node(|state| {
-            let grant = state.grant.as_mut().unwrap();
-            (state.used, grant.from, grant.until) = (Time(used), Time(used + 3_600_000), Time(used + 7_200_000));
-        });
-        tokio::runtime::Runtime::new().unwrap().block_on(local.flush()).unwrap();
+        let (directory, mut saved) = Directory::open(&node.data_dir()).unwrap();
+        let state = &mut saved.node.as_mut().unwrap().worker;
+        let grant = state.grant.as_mut().unwrap();
+        (state.used, grant.from, grant.until) = (Time(used), Time(used + 3_600_000), Time(used + 7_200_000));
+        tokio::runtime::Runtime::new().unwrap().block_on(directory.write(saved)).unwrap();
     }
     node.restart();
     let served = || Some(node.call("SNOWID")).filter(|reply| reply.code().is_none());
-    let id = eventually_some("the mark to be waited out", served).id();
+    let id = eventually_some("the used time to be waited out", served).id();
     assert!(node.call(&format!("SNOWINFO {id}")).field("timestamp").id() >= used);
 }

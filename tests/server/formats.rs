@@ -6,6 +6,7 @@
 use std::fs;
 
 use leafd::local::Directory;
+use leafd_core::records::NodeState;
 use leafd_support::{Database, Engine, FakeClock, Node, NodeBuilder, leafd};
 use tempfile::TempDir;
 
@@ -18,7 +19,7 @@ const PAGE: usize = 4096;
 const MARKS: [(&str, u64); 6] =
     [("lane", 494), ("off", 1001), ("raised", 70_001), ("ticket", 101), ("version", 4), ("订单", 5300)];
 const FIRST_TICKET: i64 = 150_808_576;
-const USED_MARK: i64 = 1_717_243_200_412;
+const USED_TIME: i64 = 1_717_243_200_412;
 
 on_database_servers!(a_servers_tables_open_whole);
 
@@ -64,7 +65,7 @@ fn assert_whole(node: &Node) {
 
     assert_eq!(worker(node), 7, "the old owner's grant has run out");
     let from = node.call("WORKER INFO").field("from").id();
-    assert!((14..16).contains(&((from - USED_MARK) / 60_000)), "the new grant begins at the old one's end: {from}");
+    assert!((14..16).contains(&((from - USED_TIME) / 60_000)), "the new grant begins at the old one's end: {from}");
     assert_eq!(node.alarms(), [""; 0]);
 }
 
@@ -91,9 +92,9 @@ fn the_nodes_state_is_read_whole() {
     let (dir, _) = directory(STORE, STATE);
     let saved = Directory::open(dir.path()).unwrap().1;
     assert_eq!(Vec::from_iter(saved.marks.iter().map(|(tag, mark)| (tag.as_str(), mark.high))), MARKS);
-    let node = saved.node.unwrap();
-    assert_eq!((node.used.0, node.grant.unwrap().worker.0), (USED_MARK, 7));
-    assert!(node.has_embedded_store && node.layout.is_some() && node.cluster.unwrap().store.is_some());
+    let NodeState { worker: node, store } = saved.node.unwrap();
+    assert_eq!((node.used.0, node.grant.unwrap().worker.0), (USED_TIME, 7));
+    assert!(store.has_embedded_store && node.layout.is_some() && node.cluster.unwrap().store.is_some());
 }
 
 #[test]
@@ -102,7 +103,7 @@ fn the_marks_hold_without_their_store() {
     fs::remove_file(dir.path().join("leafd.db")).unwrap();
     assert_names(&builder.start_fails(), &["leafd.db", "missing", "--adopt"]);
 
-    let an_hour_before = FakeClock::offset_ms(USED_MARK - 3_600_000 - unix_ms());
+    let an_hour_before = FakeClock::offset_ms(USED_TIME - 3_600_000 - unix_ms());
     let node = builder.switch("--adopt").clock(&an_hour_before).start();
     assert_eq!(["订单", "raised"].map(|tag| node.call(&format!("INCR {tag}")).id()), [5300, 70_001]);
     node.call("TAG CREATE ticket SCRAMBLE DIGITS 9").refused("INVALID", "key");

@@ -1,15 +1,14 @@
-//! One connection to a node. It calls the service as `resp` does, and shows the ledgers whatever it is sent.
+//! One connection to a node. It calls the node as `resp` does, and shows the ledgers whatever it is sent.
 
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::FutureExt;
-use leafd::ids::buffer::Want;
-use leafd::ids::kind::Kind;
-use leafd::ids::name::TagName;
-use leafd::ids::refusal::{Code, Refusal};
-use leafd::ids::reservation::{Changes, NewTag};
-use leafd::service::{Arrival, IfMissing, Service, Tag};
+use leafd::arrival::Arrival;
+use leafd::segments::{IfMissing, Table, Tag};
+use leafd_core::segment::{Action, Changes, Kind, NewTag, TagName, Want};
+use leafd_core::{Code, Refusal};
 use tokio::time::{sleep, timeout};
 
 use crate::cluster::Node;
@@ -80,7 +79,7 @@ impl Client {
             Code::Clock => {
                 self.node.process.state.lock().renewed = true;
                 self.site.world.note(format_args!("{} is told WORKER RENEW", self.node.process.name));
-                self.node.service.renew_worker().await
+                self.node.leafd.snowflakes.renew().await
             }
             _ => Ok(()),
         }
@@ -89,10 +88,10 @@ impl Client {
     /// A pipeline of so many `commands`.
     pub async fn segments(&mut self, name: &TagName, want: Want, commands: u64) -> Result<(), Refusal> {
         let (arrival, before) =
-            (self.node.service.arrival(), self.site.segments.lock().before(&self.node.process, name));
+            (self.node.leafd.segments.arrival(), self.site.segments.lock().before(&self.node.process, name));
         let if_missing = if name.as_str() == "plain" { IfMissing::Make } else { IfMissing::Refuse };
         if commands > 1 {
-            self.node.service.expect(name.as_bytes(), commands * want.count(), if_missing);
+            self.node.leafd.segments.expect(name.as_bytes(), commands * want.count(), if_missing);
         }
         for _ in 0..commands {
             self.take(name, want, if_missing, arrival, before).await?;
@@ -108,19 +107,20 @@ impl Client {
         arrival: Arrival,
         before: Before,
     ) -> Result<(), Refusal> {
-        let Node { process, service } = &self.node;
-        check_mirror(service, name);
+        let Node { process, leafd } = &self.node;
+        check_cache(&leafd.segments.table, name);
         let kept = self.kept.take().filter(|tag| tag.name == *name);
-        let taken = kept.as_ref().map_or(Ok(None), |tag| service.try_take(tag, want, arrival))?;
+        let taken = kept.as_ref().map_or(Ok(None), |tag| leafd.segments.try_take(tag, want, arrival))?;
         let (tag, spans) = match kept.zip(taken) {
             Some(taken) => taken,
             None => {
-                let buffered = service.loaded(name.as_bytes()).and_then(|tag| tag.status()).map_or(0, |it| it.buffered);
-                let take = service.take(name, want, if_missing, arrival);
+                let buffered =
+                    leafd.segments.table.get(name.as_bytes()).and_then(|tag| tag.status()).map_or(0, |it| it.buffered);
+                let take = leafd.segments.take(name, want, if_missing, arrival);
                 if buffered >= want.count() && !matches!(want, Want::Consecutive(_)) {
                     take.now_or_never().expect("P4: nothing waits while the buffer lasts")?
                 } else {
-                    self.bounded(take).await?
+                    self.with_store(take).await?
                 }
             }
         };
@@ -134,22 +134,22 @@ impl Client {
     }
 
     pub async fn snowflakes(&self, want: Want) -> Result<(), Refusal> {
-        let Node { process, service } = &self.node;
-        let (began, before, info) = (process.world.now(), Snowflakes::before(process), service.worker_info());
-        let ids = self.bounded(service.snowflakes(want, service.arrival())).await.inspect_err(|refusal| {
+        let Node { process, leafd } = &self.node;
+        let (began, before, info) = (process.world.now(), Snowflakes::before(process), leafd.snowflakes.info());
+        let ids = self.bounded(leafd.snowflakes.take(want, leafd.segments.arrival())).await.inspect_err(|refusal| {
             let granted = info.window.zip(info.id_time).is_some_and(|(window, now)| {
                 window.from.max(info.used) < now + LONGEST_WAIT && now + 2 * LONGEST_WAIT < window.until
             });
-            let kept = service.worker_info().window.map(|it| (it.worker, it.from))
+            let kept = leafd.snowflakes.info().window.map(|it| (it.worker, it.from))
                 == info.window.map(|it| (it.worker, it.from));
-            let idle = info.issued == service.worker_info().issued && info.id_time > Some(info.used);
+            let idle = info.issued == leafd.snowflakes.info().issued && info.id_time > Some(info.used);
             if granted && kept && idle && !process.troubled_since(&[Way::Disk], began) {
                 process.world.broke(format!("P4: {} had a grant, but answered {refusal}", process.name));
             }
         })?;
-        check_count(want, ids.count(), 1);
-        for run in ids.runs() {
-            self.site.snowflakes.lock().sent(process, &service.options, service.worker_info().node, run, before);
+        check_count(want, ids.total(), 1);
+        for run in ids {
+            self.site.snowflakes.lock().sent(process, &leafd.env.options, leafd.snowflakes.info().node, run, before);
         }
         Ok(())
     }
@@ -164,38 +164,55 @@ impl Client {
         answer
     }
 
+    /// P4: no request is told to try again by a node that nothing has troubled, however soon after its start.
+    async fn with_store<T>(&self, request: impl Future<Output = Result<T, Refusal>>) -> Result<T, Refusal> {
+        let Node { process, leafd } = &self.node;
+        self.bounded(request).await.inspect_err(|refusal| {
+            if refusal.code == Code::TryAgain && process.is_calm_for(LONGEST_WAIT) && !leafd.env.stop.is_cancelled() {
+                process.world.broke(format!("P4: nothing has troubled {}, but it answered {refusal}", process.name));
+            }
+        })
+    }
+
     async fn create(&self, name: &TagName) -> Result<(), Refusal> {
-        let service = &self.node.service;
+        let leafd = &self.node.leafd;
         let kind = match name.as_str() {
             "strict" => Kind::Strict,
-            "scrambled" => Kind::scrambled(9, service.new_key())?,
+            "scrambled" => Kind::scrambled(9, leafd.segments.new_key())?,
             "strided" => Kind::strided(7, 3)?,
             _ => Kind::Plain,
         };
-        service.create(name, NewTag { kind, ..service.options.auto_tag.clone() }, service.arrival()).await
+        let tag = NewTag { kind, ..leafd.env.options.auto_tag.clone() };
+        self.with_store(leafd.segments.create(name, tag, leafd.segments.arrival())).await
     }
 
     async fn raise(&self, name: &TagName) -> Result<(), Refusal> {
-        let Node { process, service } = &self.node;
-        let above = service.current(name, service.arrival()).await?.unwrap_or(0) + process.world.roll(0..=500);
-        service.raise(name, above, service.arrival()).await?;
+        let Node { process, leafd } = &self.node;
+        let (segments, world) = (&leafd.segments, &process.world);
+        let current = self.with_store(segments.current(name, segments.arrival())).await?.unwrap_or(0);
+        let above = current + world.roll(0..=*world.pick(&[500, 500, 1_000_000_000_000]));
+        self.site.segments.lock().will_raise(name, above);
+        self.with_store(segments.change(name, Action::Raise(above).into(), segments.arrival())).await?;
         process.world.note(format_args!("{} has raised {name} above {above}", process.name));
         Segments::passed(process, name, above);
         Ok(())
     }
 
     async fn alter(&self, name: &TagName, disabled: bool) -> Result<(), Refusal> {
+        let is_held_off = |(off, during): &(TagName, Range<_>)| off == name && during.contains(&self.site.world.now());
+        let disabled = disabled || self.site.segments.lock().switched_off.as_ref().is_some_and(is_held_off);
         let step = Some(self.site.world.roll(1..=50));
         let changes = Changes { step, disabled: Some(disabled), ..Changes::default() };
-        self.node.service.alter(name, changes, self.node.service.arrival()).await
+        let segments = &self.node.leafd.segments;
+        self.with_store(segments.change(name, Action::Alter(changes).into(), segments.arrival())).await.map(drop)
     }
 }
 
-/// A mirror that kept a retired tag would leak it, and send every request for its name the slow way.
-fn check_mirror(service: &Service, name: &TagName) {
-    let mut mirror = service.mirror();
-    let sought = mirror.seek(name.as_bytes());
-    assert_eq!(mirror.get(sought).map(Arc::as_ptr), service.loaded(name.as_bytes()).as_ref().map(Arc::as_ptr));
+/// A cache that kept a retired tag would leak it, and send every request for its name the slow way.
+fn check_cache(table: &Table, name: &TagName) {
+    let mut cache = table.cache();
+    let sought = cache.seek(name.as_bytes());
+    assert_eq!(cache.get(sought).map(Arc::as_ptr), table.get(name.as_bytes()).as_ref().map(Arc::as_ptr));
 }
 
 fn check_count(want: Want, count: u64, spans: usize) {

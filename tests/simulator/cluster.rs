@@ -1,21 +1,23 @@
 //! The shape of one run, and the starting of its nodes.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
+use async_trait::async_trait;
+use leafd::cluster::peers::{Health, Line};
 use leafd::host::Host;
-use leafd::ids::layout::{Layout, WorkerId};
-use leafd::ids::reservation::NewTag;
-use leafd::local::Local;
+use leafd::node::Parts;
 use leafd::registry::Registry;
-use leafd::service::{Options, Parts, Service};
+use leafd_core::Options;
+use leafd_core::segment::NewTag;
+use leafd_core::snowflake::{Layout, WorkerId};
 use parking_lot::Mutex;
 use tokio::time::sleep;
 
 use crate::client::Client;
 use crate::parts::Site;
-use crate::parts::disk::{Directory, Drive};
+use crate::parts::disk::{Directory, Drive, State};
 use crate::parts::link::Link;
 use crate::parts::machine::{Machine, Way};
 use crate::parts::process::Process;
@@ -24,7 +26,7 @@ use crate::world::World;
 #[derive(Clone)]
 pub struct Node {
     pub process: Arc<Process>,
-    pub service: Arc<Service>,
+    pub leafd: Arc<leafd::node::Node>,
 }
 
 pub struct Cluster {
@@ -50,10 +52,11 @@ impl Cluster {
         let options = Options {
             cluster: "leafd".into(),
             address: String::new(),
+            has_etcd: !world.one_in(4),
             registry: vec!["registry".into()],
             adopt: false,
             shared_store: Some("store".into()),
-            transactions: *world.pick(&[2, 8]),
+            transactions: *world.pick(&[1, 2, 8]),
             layout: Layout { tick_ms, sequence_bits, ..Layout::LEAF },
             workers: 0..=world.roll(machines.max(2) - 2..=machines) as u32,
             pinned: None,
@@ -64,8 +67,8 @@ impl Cluster {
             max_auto_tags: 100,
             max_loaded_tags: *world.pick(&[1, 3, 100]),
         };
-        let (site, pinned, probes) = (Site::new(world.clone(), !world.one_in(4)), world.one_in(8), world.one_in(2));
-        world.note(format_args!("etcd: {}, pinned: {pinned}, probes: {probes}, {options:?}", site.etcd.is_some()));
+        let (site, pinned, probes) = (Site::new(world.clone(), options.has_etcd), world.one_in(8), world.one_in(2));
+        world.note(format_args!("pinned: {pinned}, probes: {probes}, {options:?}"));
         let cluster = Arc::new(Self {
             site,
             options,
@@ -84,7 +87,7 @@ impl Cluster {
 
     pub fn new_directory(&self) -> Arc<Directory> {
         let directory = Directory::default();
-        directory.state.lock().home = self.site.world.roll(0..=u64::MAX).to_string();
+        directory.state.lock().id = self.site.world.roll(0..=u64::MAX).to_string();
         directory.into()
     }
 
@@ -99,53 +102,69 @@ impl Cluster {
         self.nodes.lock()[place] = node;
     }
 
-    fn launch(self: &Arc<Self>, place: usize, machine: Arc<Machine>, directory: Arc<Directory>) -> Node {
-        let world = &self.site.world;
+    /// A new process on the machine, and what a node in it is given. `site` is where its store and etcd are.
+    pub fn boot(
+        self: &Arc<Self>,
+        place: usize,
+        machine: Arc<Machine>,
+        directory: Arc<Directory>,
+        site: &Arc<Site>,
+    ) -> (Arc<Process>, Parts) {
         *self.lives.lock() += 1;
         let name = format!("{}{}", char::from(b'a' + place as u8), self.lives.lock());
-        let (home, saved) = {
-            let state = directory.state.lock();
-            (state.home.clone(), state.durable.clone())
-        };
-        world.note(format_args!("{name} starts with {:?}", saved.node));
-        let process = Process::new(name.clone(), world.clone(), machine, directory);
-        let link = |way| Arc::new(Link { site: self.site.clone(), process: process.clone(), way });
+        let State { id: directory_id, durable: saved, .. } = directory.state.lock().clone();
+        site.world.note(format_args!("{name} starts with {:?}", saved.node));
+        let process = Process::new(name, site.world.clone(), machine, directory);
+        let link = |way| Arc::new(Link { site: site.clone(), process: process.clone(), way });
+        let cluster = Arc::downgrade(self);
         let parts = Parts {
             host: process.clone(),
             store: link(Way::Store),
-            etcd: self.site.etcd.as_ref().map(|_| link(Way::Etcd) as Arc<dyn Registry>),
-            local: Local::new(Box::new(Drive(process.clone())), saved),
-            home,
+            etcd: site.etcd.as_ref().map(|_| link(Way::Etcd) as Arc<dyn Registry>),
+            dial: Box::new(move |address| Box::new(PeerLine { cluster: cluster.clone(), address: address.into() })),
+            disk: Box::new(Drive(process.clone())),
+            saved,
+            directory_id,
         };
+        (process, parts)
+    }
+
+    fn launch(self: &Arc<Self>, place: usize, machine: Arc<Machine>, directory: Arc<Directory>) -> Node {
+        let (process, parts) = self.boot(place, machine, directory, &self.site);
         // `--worker-id` is the operator's word that no other node has the worker, so it lies outside their range.
         let pinned = (self.pinned && place == 0).then_some(WorkerId(self.options.workers.end() + 1));
-        let options = Options { address: name, pinned, adopt: self.adopt.swap(false, Relaxed), ..self.options.clone() };
-        let node = Node { process, service: Service::new(options, parts) };
+        let (address, adopt) = (process.name.clone(), self.adopt.swap(false, Relaxed));
+        let leafd = leafd::node::Node::open(Options { address, pinned, adopt, ..self.options.clone() }, parts);
+        let node = Node { process, leafd: leafd.expect("P4: the settings are those of the data directory") };
 
         node.spawn(|node| async move {
-            if let Err(fault) = node.service.start().await {
+            if let Err(fault) = node.leafd.started().await {
                 node.process.world.broke(format!("P4: {} can't start: {fault}", node.process.name));
             }
         });
         for _ in 0..2 {
             node.spawn(|node| Client::new(self.site.clone(), node).keep_asking());
         }
-        if self.probes {
-            node.spawn(|node| self.clone().keep_probing(node));
-        }
         node
     }
+}
 
-    /// What `resp::failover` does over TCP.
-    async fn keep_probing(self: Arc<Self>, node: Node) {
-        loop {
-            sleep(Duration::from_millis(900)).await;
-            for peer in node.service.peers.list() {
-                let answers = |other: &Node| other.process.name == peer.presence.address && other.process.is_running();
-                let health = self.nodes().into_iter().find(answers).map(|other| other.service.health());
-                node.service.peers.probed(peer.presence.node, node.process.monotonic(), health);
-            }
+struct PeerLine {
+    cluster: Weak<Cluster>,
+    address: String,
+}
+
+#[async_trait]
+impl Line for PeerLine {
+    async fn ask(&mut self) -> Option<Health> {
+        let cluster = self.cluster.upgrade()?;
+        let peer =
+            cluster.nodes().into_iter().find(|peer| peer.process.name == self.address && peer.process.is_alive())?;
+        if cluster.probes && peer.process.is_running() {
+            return Some(peer.leafd.health());
         }
+        sleep(Duration::from_secs(1)).await;
+        None
     }
 }
 

@@ -1,6 +1,7 @@
-//! What the service assumes of a store and of a registry. The simulated ones and the real ones pass the same tests.
+//! What the node assumes of a store and of a registry. The simulated ones and the real ones pass the same tests.
 
 mod batches;
+mod galera;
 mod sql;
 
 use std::slice::from_ref;
@@ -8,12 +9,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use leafd::fault::Fault;
-use leafd::ids::kind::{Key, Kind};
-use leafd::ids::name::TagName;
-use leafd::ids::rows::{LeafRow, Mark, OwnRow, Rows};
 use leafd::registry::{Change, Etcd, EtcdOptions, Registry, Swap};
-use leafd::store::{Access, Location, SqlStore, Store};
+use leafd::store::{Access, Location, SqlStore, Store, Transaction};
+use leafd_core::Fault;
+use leafd_core::segment::{Key, Kind, LeafRow, Mark, OwnRow, Rows, TagName};
 use leafd_support::{Database, Engine, PATIENCE};
 use tokio::time::{sleep, timeout};
 
@@ -106,8 +105,13 @@ fn plain(max_id: u64) -> Rows {
     Rows { leaf: Some(LeafRow { max_id, step: 10, description: "it's 訂單".into() }), own, namesake: None }
 }
 
+async fn commit(mut transaction: Box<dyn Transaction + '_>, rows: &[Rows]) -> Result<(), Fault> {
+    transaction.write(rows).await?;
+    transaction.commit().await
+}
+
 async fn write(store: &impl Store, name: &TagName, rows: &Rows) {
-    store.lock(from_ref(name)).await.unwrap().0.commit(from_ref(rows)).await.unwrap();
+    commit(store.lock(from_ref(name)).await.unwrap().0, from_ref(rows)).await.unwrap();
 }
 
 async fn read(store: &impl Store, name: &TagName) -> Rows {
@@ -151,7 +155,7 @@ async fn a_lock_shuts_out_others_even_if_the_rows_are_missing<S: Store>(one: &S,
     let add_one = async |store: &S| {
         let (transaction, found) = store.lock(from_ref(&name)).await.unwrap();
         sleep(Duration::from_millis(10)).await;
-        transaction.commit(&[plain(found[0].counter() + 1)]).await.unwrap();
+        commit(transaction, &[plain(found[0].counter() + 1)]).await.unwrap();
         found[0].counter()
     };
     let mut found = join_all([one, other, one, other, one, other].map(&add_one)).await;

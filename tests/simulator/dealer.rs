@@ -3,12 +3,14 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use leafd::ids::grant::{Record, Token};
 use leafd::registry::records::{STORE_ID, WORKERS};
+use leafd_core::Token;
+use leafd_core::snowflake::Record;
 use tokio::time::sleep;
 
-use crate::client::tag;
+use crate::client::{TAGS, tag};
 use crate::cluster::{Cluster, Node};
+use crate::mistakes::start_with_other_settings;
 use crate::parts::disk::{self, Directory};
 use crate::parts::machine::{Way, Weather};
 use crate::parts::process::Blow;
@@ -22,13 +24,14 @@ const YEAR_MS: u64 = 365 * 86_400_000;
 /// A fault, given the place of a machine that it may befall.
 type Card = fn(&mut Dealer, usize);
 
-const DECK: [Card; 14] = [
+const DECK: [Card; 16] = [
     Dealer::crash,
     Dealer::crash,
     Dealer::stop,
     Dealer::pause,
     Dealer::spoil_network,
     Dealer::spoil_network,
+    Dealer::spoil_store,
     Dealer::spoil_disk,
     Dealer::step_clock,
     Dealer::drift,
@@ -37,6 +40,7 @@ const DECK: [Card; 14] = [
     Dealer::rewind_etcd,
     Dealer::replace_directory,
     Dealer::delete_row,
+    Dealer::switch_off,
 ];
 
 struct Snapshot {
@@ -66,7 +70,7 @@ impl Dealer {
         let mut hand: Vec<Card> = DECK.into_iter().filter(|_| world.one_in(rarity)).collect();
         hand.push(*world.pick(&DECK));
         let pace = *world.pick(&[300, 1000, 2000]);
-        let twins = world.one_in(4);
+        let (twins, mistakes) = (world.one_in(4), world.one_in(4));
         while world.now() < FAULTY_TIME && !world.is_broken() {
             let nodes = self.cluster.nodes();
             let place = world.roll(0..=nodes.len() as u64 - 1) as usize;
@@ -76,6 +80,9 @@ impl Dealer {
             for place in 0..nodes.len() {
                 let process = self.node(place).process;
                 if !process.is_alive() && !world.one_in(3) {
+                    if mistakes && world.one_in(2) {
+                        start_with_other_settings(&self.cluster, place).await;
+                    }
                     if twins && world.one_in(2) {
                         self.start_twin(place);
                     }
@@ -123,9 +130,9 @@ impl Dealer {
     }
 
     fn stop(&mut self, place: usize) {
-        self.node(place).spawn(|Node { process, service }| async move {
+        self.node(place).spawn(|Node { process, leafd }| async move {
             process.world.dealt("clean stop", format_args!("{}", process.name));
-            service.stop().await;
+            leafd.stop().await;
             process.end(Blow::Kill);
         });
     }
@@ -148,6 +155,20 @@ impl Dealer {
         for machine in places.map(|place| self.node(place).process.machine.clone()) {
             ways.iter().for_each(|&way| machine.set_weather(way, weather, self.world.now() + length));
         }
+    }
+
+    /// A store that answers most calls, for every machine.
+    fn spoil_store(&mut self, _: usize) {
+        let slow = Weather::SlowAt(self.world.pick::<&str>(&["count", "read", "lock", "commit"]));
+        let (fault, weather) = *self.world.pick(&[
+            ("slow store calls", slow),
+            ("store takes no writes", Weather::ReadOnly),
+            ("store takes no writes", Weather::CommitsFail),
+            ("store answers no commit", Weather::CommitsUnanswered),
+        ]);
+        let until = self.world.now() + self.length();
+        self.world.dealt(fault, format_args!("{weather:?} until {until:?}"));
+        self.cluster.nodes().iter().for_each(|node| node.process.machine.set_weather(Way::Store, weather, until));
     }
 
     fn spoil_disk(&mut self, place: usize) {
@@ -183,6 +204,7 @@ impl Dealer {
         database.contents = self.world.pick(&self.stores).clone();
         database.locks.clear();
         site.segments.lock().store_rewound = now;
+        site.segments.lock().switched_off = None;
         if site.etcd.is_none() {
             site.snowflakes.lock().registry_rewound = now;
         }
@@ -212,7 +234,7 @@ impl Dealer {
             if self.world.one_in(2) && (!snapshot.running || self.has_reported_since(&state)) {
                 (fault, state.cloned) = ("directory cloned", state.cloned.or(Some(snapshot.at)));
             } else {
-                (fault, state.home) = ("directory copied", directory.state.lock().home.clone());
+                (fault, state.id) = ("directory copied", directory.state.lock().id.clone());
             }
             directory = state.into_directory();
         }
@@ -243,6 +265,18 @@ impl Dealer {
         record.is_some_and(|record| {
             record.until > grant.until && record.serial != grant.serial && Some(record.serial) != node.pending
         })
+    }
+
+    /// As a node that the others have never heard of would.
+    fn switch_off(&mut self, _: usize) {
+        let (name, site, now) = (tag(self.world.pick::<&str>(&TAGS)), &self.cluster.site, self.world.now());
+        let (mut database, mut ledger) = (site.database.lock(), site.segments.lock());
+        let is_free = database.holder(&name, now).is_none()
+            && ledger.switched_off.as_ref().is_none_or(|(_, during)| during.end < now);
+        if let Some(rows) = database.contents.tags.get_mut(&name).filter(|rows| is_free && rows.exists()) {
+            self.world.dealt("tag switched off", format_args!("{name}"));
+            (rows.own.disabled, ledger.switched_off) = (true, Some((name, now..now + Duration::from_secs(4))));
+        }
     }
 
     fn delete_row(&mut self, _: usize) {

@@ -4,11 +4,10 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use leafd::ids::buffer::Want;
-use leafd::ids::grant::Record;
-use leafd::ids::refusal::{Code, Refusal};
-use leafd::ids::time::Time;
-use leafd::registry::records::{self, CLUSTER, WORKERS};
+use leafd::registry::records::{CLUSTER, WORKERS};
+use leafd_core::segment::Want;
+use leafd_core::snowflake::Record;
+use leafd_core::{Code, Refusal, Time, records};
 use tokio::sync::mpsc;
 use tokio::time::{sleep, timeout};
 
@@ -94,7 +93,8 @@ async fn recover(cluster: &Cluster, node: &Node, deadline: Duration) -> Result<(
     };
     for name in TAGS.map(tag) {
         // More than a buffer holds, so that it takes a refill.
-        let buffered = || node.service.loaded(name.as_bytes()).and_then(|tag| tag.status()).map_or(0, |it| it.buffered);
+        let buffered =
+            || node.leafd.segments.table.get(name.as_bytes()).and_then(|tag| tag.status()).map_or(0, |it| it.buffered);
         while let Err(refusal) = client.segments(&name, Want::Exactly(buffered() + 1), 1).await {
             let rewound = cluster.site.segments.lock().store_rewound.is_some();
             let refusal = client.remedy(&name, &refusal).await.err().unwrap_or(refusal);
@@ -111,8 +111,8 @@ async fn recover(cluster: &Cluster, node: &Node, deadline: Duration) -> Result<(
         let saved = node.process.directory.state.lock().node().cloned().unwrap_or_default();
         let far_ahead = saved.grant.map_or(saved.used, |grant| grant.from.max(saved.used)) > now + HORIZON;
         match refusal.code {
-            Code::Clock if far_ahead && node.service.options.pinned.is_some() => {
-                world.excuse("pinned worker's mark in the future");
+            Code::Clock if far_ahead && node.leafd.env.options.pinned.is_some() => {
+                world.excuse("pinned worker's used time in the future");
                 break;
             }
             Code::Clock if far_ahead => drop(client.remedy(&tag("plain"), &refusal).await),
@@ -128,9 +128,9 @@ async fn recover(cluster: &Cluster, node: &Node, deadline: Duration) -> Result<(
 fn all_workers_taken(cluster: &Cluster, node: &Node, now: Time, deadline: Duration) -> bool {
     let horizon = (now + HORIZON).min(Time::from(BEGINNING + deadline - 10 * RETRY));
     let others = cluster.nodes().into_iter().filter(|other| !Arc::ptr_eq(&other.process, &node.process));
-    let held: Vec<_> = others.filter_map(|other| Some(other.service.worker_info().window?.worker.0)).collect();
+    let held: Vec<_> = others.filter_map(|other| Some(other.leafd.snowflakes.info().window?.worker.0)).collect();
     let until =
         |worker| cluster.site.registry(|table| table.read::<Record>(&format!("{WORKERS}{worker}"))).map(|it| it.until);
-    node.service.options.pinned.is_none()
+    node.leafd.env.options.pinned.is_none()
         && cluster.options.workers.clone().all(|worker| held.contains(&worker) || until(worker) > Some(horizon))
 }

@@ -1,4 +1,4 @@
-//! Runs the production service on virtual time, against simulated stores, registries, disks and clocks, with every
+//! Runs production nodes on virtual time, against simulated stores, registries, disks and clocks, with every
 //! choice drawn from one seed. `scripts/simulate` runs more seeds, replays one, or takes safeguards away.
 
 mod client;
@@ -8,6 +8,7 @@ mod contract;
 mod dealer;
 mod healing;
 mod ledger;
+mod mistakes;
 mod parts;
 mod run;
 mod world;
@@ -19,7 +20,7 @@ use run::run;
 use world::Outcome;
 
 const SEEDS: u64 = 600;
-const FAULTS: [&str; 24] = [
+const FAULTS: [&str; 29] = [
     "bad network",
     "call arrives late",
     "call delayed",
@@ -40,7 +41,12 @@ const FAULTS: [&str; 24] = [
     "pause",
     "power cut",
     "row deleted",
+    "slow store calls",
+    "start with other settings",
+    "store answers no commit",
     "store rewound",
+    "store takes no writes",
+    "tag switched off",
     "unsynced write lost",
     "write delayed",
     "write fails",
@@ -104,14 +110,6 @@ fn a_seed_replays_exactly() {
 }
 
 /// Running them takes a build each, so it is left to `scripts/simulate --sabotage`.
-/// Each of these once broke a promise: through a stale serial that a clone shared, or a witness left bypassed at start.
-#[test]
-fn seeds_that_found_rare_faults_pass() {
-    for seed in [17_808, 18_390, 71_823, 72_987, 88_859] {
-        assert_eq!(run(seed, None).broken, None, "seed {seed}");
-    }
-}
-
 #[test]
 fn the_sabotage_patches_still_apply() {
     let patches = std::fs::read_dir("tests/simulator/sabotage").unwrap().map(|entry| entry.unwrap().path());

@@ -1,15 +1,17 @@
-//! The command dispatcher on a real service and SQLite store, with no socket. The fuzzer uses this file too.
+//! The command dispatcher on a real node and SQLite store, with no socket. The fuzzer uses this file too.
 
 use std::future::poll_fn;
 use std::sync::Arc;
 use std::task::Poll;
+use std::time::Duration;
 
 use bytes::BytesMut;
+use leafd::cluster::line::dial;
 use leafd::gateway::{Ends, Gateway, Passwords};
 use leafd::host::System;
-use leafd::local::{Directory, Local};
+use leafd::local::Directory;
+use leafd::node::{Node, Parts};
 use leafd::resp::{Pause, Resp, Session};
-use leafd::service::{Parts, Service};
 use leafd::settings::Settings;
 use leafd::store::SqlStore;
 use tempfile::TempDir;
@@ -31,13 +33,15 @@ impl Dispatcher {
             host: Arc::new(System),
             store: Arc::new(SqlStore::new(settings.location().unwrap())),
             etcd: None,
-            home: directory.identity().unwrap(),
-            local: Local::new(Box::new(directory), saved),
+            dial: dial(false, Duration::MAX),
+            directory_id: directory.id().unwrap(),
+            disk: Box::new(directory),
+            saved,
         };
-        let service = Service::new(settings.options(settings.listen).unwrap(), parts);
         let runtime = Builder::new_current_thread().enable_all().build().unwrap();
-        runtime.block_on(service.start()).unwrap();
-        let resp = Resp::new(Gateway::new(service, Passwords::default(), false, settings.limits(), None));
+        let node = runtime.block_on(async { Node::open(settings.options(settings.listen).unwrap(), parts) }).unwrap();
+        runtime.block_on(node.started()).unwrap();
+        let resp = Resp::new(Gateway::new(node, Passwords::default(), false, settings.limits(), None));
         Self { resp, runtime, _folder: folder }
     }
 

@@ -15,9 +15,9 @@ use axum::middleware::map_response;
 use axum::response::Response;
 use axum::routing::get;
 use axum::{Extension, Router};
+use leafd_core::Code;
 
 use crate::gateway::Gateway;
-use crate::ids::refusal::Code;
 
 const HTML: &str = "text/html; charset=utf-8";
 const SCRIPT: &str = "text/javascript; charset=utf-8";

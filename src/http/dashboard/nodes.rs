@@ -5,13 +5,14 @@ use std::sync::Arc;
 
 use axum::Json;
 use axum::extract::State;
+use leafd_core::Time;
+use leafd_core::snowflake::WorkerId;
 use serde::Serialize;
 use serde_json::{Value, json};
 
+use crate::cluster::peers::Health;
 use crate::gateway::Gateway;
-use crate::ids::layout::WorkerId;
-use crate::ids::time::Time;
-use crate::service::{Health, WorkerStatus};
+use crate::snowflake::WorkerStatus;
 
 /// A crash loop of fresh containers leaves hundreds.
 const MOST_GONE: usize = 10;
@@ -31,24 +32,24 @@ struct Node {
 
 /// With the registry down, the nodes are those last known, and only this node's grant is.
 pub async fn get(State(gateway): State<Arc<Gateway>>) -> Json<Value> {
-    let service = &gateway.service;
-    let (mut workers, error) = match service.workers().await {
+    let node = &gateway.node;
+    let (mut workers, error) = match node.workers(node.segments.arrival()).await {
         Ok(workers) => (workers, None),
         Err(refusal) => (Vec::new(), Some(refusal.message.clone())),
     };
-    let info = service.worker_info();
+    let info = node.snowflakes.info();
     let left = |until: Time| until.since(info.id_time.unwrap_or(info.wall)).as_secs();
 
     let mut nodes = vec![Node {
-        address: service.options.address.clone(),
+        address: node.env.options.address.clone(),
         own: true,
-        state: state(Some(&service.health())),
+        state: state(Some(&node.health())),
         worker: info.window.map(|window| window.worker),
-        pinned: service.options.pinned.is_some(),
+        pinned: node.env.options.pinned.is_some(),
         grant: info.window.map(|window| left(window.until)),
         skew_ms: None,
     }];
-    let mut peers = service.peers.list();
+    let mut peers = node.peers.list();
     peers.sort_by(|a, b| a.presence.address.cmp(&b.presence.address));
     nodes.extend(peers.into_iter().map(|peer| {
         let record = workers.iter().find(|held| Some(held.worker) == peer.presence.worker).map(|held| &held.record);
@@ -73,7 +74,9 @@ pub async fn get(State(gateway): State<Arc<Gateway>>) -> Json<Value> {
         grant: Some(left(record.until)),
         skew_ms: None,
     }));
-    Json(json!({ "registry": if service.has_etcd() { "etcd" } else { "the store" }, "error": error, "nodes": nodes }))
+    Json(
+        json!({ "registry": if node.env.options.has_etcd { "etcd" } else { "the store" }, "error": error, "nodes": nodes }),
+    )
 }
 
 fn state(health: Option<&Health>) -> &'static str {

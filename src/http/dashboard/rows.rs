@@ -6,17 +6,15 @@ use std::time::Duration;
 use axum::extract::State;
 use axum::http::Uri;
 use axum::{Extension, Json};
+use leafd_core::segment::{Kind, Rows, TagName};
+use leafd_core::{Fault, Refusal};
 use serde_json::{Value, json};
 
 use super::search::Search;
-use crate::fault::Fault;
 use crate::gateway::Gateway;
 use crate::http::cached::{Cached, aside};
 use crate::http::failure::Failure;
-use crate::ids::kind::Kind;
-use crate::ids::name::TagName;
-use crate::ids::refusal::Refusal;
-use crate::ids::rows::Rows;
+use crate::segments::read_each;
 
 /// However many dashboards are open, they read about this many names a second from the store.
 const NAMES_A_SECOND: f64 = 2000.0;
@@ -29,9 +27,9 @@ pub async fn get(
     Extension(names): Extension<Arc<Names>>,
     uri: Uri,
 ) -> Result<Json<Value>, Failure> {
-    let (service, search) = (&gateway.service, Search::of(&uri)?);
+    let (node, search) = (&gateway.node, Search::of(&uri)?);
     let listing = async {
-        let names = service.names().await?;
+        let names = node.segments.names(node.segments.arrival()).await?;
         let life = Duration::from_secs_f64(names.len() as f64 / NAMES_A_SECOND);
         Ok::<_, Refusal>((Arc::new(names), life))
     };
@@ -42,7 +40,7 @@ pub async fn get(
         (search, found.len(), page)
     })
     .await;
-    let rows = service.read_each(&page).await.map_err(Refusal::from)?;
+    let rows = read_each(&*node.segments.shard.store, &page).await.map_err(Refusal::from)?;
     let items = page.iter().zip(rows).filter_map(|(name, rows)| describe(name, rows));
     Ok(Json(search.list(matches, items.collect())))
 }

@@ -3,11 +3,11 @@
 use std::ops::Range;
 
 use axum::http::Uri;
+use leafd_core::Refusal;
+use leafd_core::segment::TagName;
 use serde_json::{Value, json};
 
 use crate::http::{number, parameter};
-use crate::ids::name::TagName;
-use crate::ids::refusal::Refusal;
 
 const PAGE_SIZE: usize = 20;
 

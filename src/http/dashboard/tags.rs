@@ -8,6 +8,8 @@ use std::time::Duration;
 use axum::extract::State;
 use axum::http::Uri;
 use axum::{Extension, Json};
+use leafd_core::Code;
+use leafd_core::segment::{HISTORY_STEP, TagName, TagStatus};
 use serde_json::{Value, json};
 
 use super::search::Search;
@@ -15,9 +17,7 @@ use crate::gateway::Gateway;
 use crate::http::cached::{Cached, aside};
 use crate::http::failure::Failure;
 use crate::http::parameter;
-use crate::ids::name::TagName;
-use crate::ids::refusal::Code;
-use crate::service::{HISTORY_STEP, Service, TagStatus};
+use crate::node::Node;
 
 /// However many dashboards are open, they survey about this many tags a second.
 const TAGS_A_SECOND: f64 = 25_000.0;
@@ -51,25 +51,25 @@ pub async fn get(
         Some("name") => |_, _| Ordering::Equal,
         Some(_) => return Err(Code::Invalid.because("sort must be rate, cover, used or name").into()),
     };
-    let (search, service) = (Search::of(&uri)?, gateway.service.clone());
+    let (search, node) = (Search::of(&uri)?, gateway.node.clone());
     let surveying = async {
-        let all = aside(move || survey(&service)).await;
+        let all = aside(move || survey(&node)).await;
         let life = Duration::from_secs_f64(all.len() as f64 / TAGS_A_SECOND);
         Ok::<_, Infallible>((Arc::new(all), life))
     };
     let Ok(all) = kept.get(surveying).await;
-    Ok(Json(aside(move || report(&gateway.service, &all, &search, order)).await))
+    Ok(Json(aside(move || report(&gateway.node, &all, &search, order)).await))
 }
 
-fn survey(service: &Service) -> Vec<Rank> {
+fn survey(node: &Node) -> Vec<Rank> {
     let rank = |tag: TagStatus| {
         let cover = tag.cover().unwrap_or(Duration::MAX);
         Rank { name: tag.name, rate: tag.rate, served: tag.served, cover, used: tag.used }
     };
-    service.loaded_tags().into_iter().filter_map(|tag| tag.status()).map(rank).collect()
+    node.segments.table.all().into_iter().filter_map(|tag| tag.status()).map(rank).collect()
 }
 
-fn report(service: &Service, all: &[Rank], search: &Search, order: Order) -> Value {
+fn report(node: &Node, all: &[Rank], search: &Search, order: Order) -> Value {
     let mut found: Vec<&Rank> = all.iter().filter(|tag| search.finds(&tag.name)).collect();
     let (matches, shown) = (found.len(), search.shown(found.len()));
     let order = |a: &&Rank, b: &&Rank| order(a, b).then_with(|| a.name.cmp(&b.name));
@@ -84,7 +84,7 @@ fn report(service: &Service, all: &[Rank], search: &Search, order: Order) -> Val
     let page = &mut found[shown];
     page.sort_unstable_by(order);
 
-    let now = |tag: &Rank| Some(describe(&service.loaded(tag.name.as_bytes())?.status()?));
+    let now = |tag: &Rank| Some(describe(&node.segments.table.get(tag.name.as_bytes())?.status()?));
     // These are over every tag, so that neither a search nor a page hides trouble.
     let first = |order: Order| all.iter().min_by(|a, b| order(a, b)).and_then(now);
     json!({

@@ -1,9 +1,10 @@
 //! Commands about the connection: the handshake, passwords and names.
 
+use leafd_core::{Code, Refusal};
+
 use super::info::REDIS_VERSION;
 use super::{Args, ClientState, Outcome, Reply, now};
 use crate::gateway::Role;
-use crate::ids::refusal::{Code, Refusal};
 use crate::resp::args::unexpected;
 use crate::resp::clients::{Client, Labels};
 
@@ -144,7 +145,7 @@ fn describe(state: &ClientState, client: &Client) -> String {
         client.id,
         client.ends.remote,
         client.ends.local,
-        state.service().host.monotonic().saturating_sub(client.connected).as_secs(),
+        state.node().env.host.monotonic().saturating_sub(client.connected).as_secs(),
         client.backlog()
     )
 }

@@ -1,12 +1,11 @@
 //! Redis's string and key commands, over the tags, for code that gets its IDs from INCR.
 
 use futures_util::future::try_join_all;
+use leafd_core::segment::{END_OF_VALUES, TagName};
+use leafd_core::{Code, Refusal};
 
 use super::{Args, ClientState, Outcome, Reply, later, now, tags};
 use crate::gateway::Role;
-use crate::ids::kind::END_OF_VALUES;
-use crate::ids::name::TagName;
-use crate::ids::refusal::{Code, Refusal};
 use crate::resp::args::unexpected;
 
 /// Reads the counter of each key, and makes the reply from them. A key that could be no tag's name is simply unknown.
@@ -17,7 +16,7 @@ fn with_counters(state: &mut ClientState, args: Args, reply: fn(Vec<Option<u64>>
             counters.push(block.counter);
             continue;
         }
-        counters.push(state.service().last_given(key));
+        counters.push(state.node().segments.last_given(key));
         if counters[index].is_none() {
             lookups.extend(TagName::parse(key).map(|name| (index, name)));
         }
@@ -25,8 +24,8 @@ fn with_counters(state: &mut ClientState, args: Args, reply: fn(Vec<Option<u64>>
     if lookups.is_empty() {
         return now(reply(counters));
     }
-    later(state, |service, arrival| async move {
-        let found = try_join_all(lookups.iter().map(|(_, name)| service.current(name, arrival))).await?;
+    later(state, |node, arrival| async move {
+        let found = try_join_all(lookups.iter().map(|(_, name)| node.segments.current(name, arrival))).await?;
         lookups.iter().zip(found).for_each(|((index, _), counter)| counters[*index] = counter);
         Ok(reply(counters))
     })
@@ -58,9 +57,9 @@ pub fn read_counter(state: &mut ClientState, mut args: Args) -> Outcome {
     if let Some(Ok(block)) = state.transaction.block(name.as_bytes()) {
         return now(Reply::Integer(*block.counter.get_or_insert(0) as i64));
     }
-    later(state, |service, arrival| async move {
-        service.set(&name, 0, true, arrival).await?;
-        Ok(Reply::Integer(service.current(&name, arrival).await?.unwrap_or(0) as i64))
+    later(state, |node, arrival| async move {
+        node.segments.set(&name, 0, true, arrival).await?;
+        Ok(Reply::Integer(node.segments.current(&name, arrival).await?.unwrap_or(0) as i64))
     })
 }
 
@@ -91,21 +90,21 @@ pub fn set(state: &mut ClientState, mut args: Args) -> Outcome {
     if !only_new {
         state.require(Role::Admin)?;
     }
-    later(state, |service, arrival| async move {
-        let applies = !only_old || service.current(&name, arrival).await?.is_some();
-        Ok(if applies && service.set(&name, value, only_new, arrival).await? { Reply::OK } else { Reply::Nil })
+    later(state, |node, arrival| async move {
+        let applies = !only_old || node.segments.current(&name, arrival).await?.is_some();
+        Ok(if applies && node.segments.set(&name, value, only_new, arrival).await? { Reply::OK } else { Reply::Nil })
     })
 }
 
 pub fn setnx(state: &mut ClientState, mut args: Args) -> Outcome {
     let (name, value) = (args.tag()?, value(&mut args)?);
-    later(state, |service, arrival| async move {
-        Ok(Reply::Integer(service.set(&name, value, true, arrival).await?.into()))
+    later(state, |node, arrival| async move {
+        Ok(Reply::Integer(node.segments.set(&name, value, true, arrival).await?.into()))
     })
 }
 
 pub fn dbsize(state: &mut ClientState, _: Args) -> Outcome {
-    later(state, |service, _| async move { Ok(Reply::Integer(service.count().await? as i64)) })
+    later(state, |node, arrival| async move { Ok(Reply::Integer(node.segments.count(arrival).await? as i64)) })
 }
 
 /// COUNT is only a hint. The first page has every tag, since a later one would have to list them all again.
@@ -120,8 +119,8 @@ pub fn scan(state: &mut ClientState, mut args: Args) -> Outcome {
             _ => return Err(unexpected(&keyword)),
         }
     }
-    later(state, |service, _| async move {
-        let names = if wanted { tags::matching(&service, pattern).await? } else { Reply::Array(Vec::new()) };
+    later(state, |node, arrival| async move {
+        let names = if wanted { tags::matching(&node, pattern, arrival).await? } else { Reply::Array(Vec::new()) };
         Ok(Reply::Array(vec![Reply::text(0), names]))
     })
 }

@@ -1,8 +1,9 @@
 //! What the table says of each command: usage lines, COMMAND INFO and DOCS, and the errors that quote them.
 
+use leafd_core::{Code, Refusal};
+
 use super::table::COMMANDS;
 use super::{Args, ClientState, Command, Handler, Outcome, Reply, named, now};
-use crate::ids::refusal::{Code, Refusal};
 use crate::resp::args::quote;
 
 const MOST_NAMES: usize = 64;

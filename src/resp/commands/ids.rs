@@ -3,12 +3,13 @@
 use std::sync::LazyLock;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
+use leafd_core::segment::DEFAULT_TAG;
+use leafd_core::{Code, Refusal};
+
 use super::{Args, ClientState, Outcome, Reply, now};
 use crate::decimal::Form;
-use crate::ids::name::DEFAULT_TAG;
-use crate::ids::refusal::{Code, Refusal};
 use crate::resp::ask::{Ask, Shape};
-use crate::service::{IfMissing, MAX_BULK, MAX_RANGE};
+use crate::segments::{IfMissing, MAX_BULK, MAX_RANGE};
 
 pub type Asked<'a> = Result<Option<Ask<'a>>, Refusal>;
 
@@ -62,7 +63,7 @@ pub fn uuid(_: &mut ClientState, mut args: Args) -> Outcome {
 /// random bytes rather than wrap, so a process repeats no ObjectId whatever its clock does.
 pub fn objectid(state: &mut ClientState, _: Args) -> Outcome {
     static NEXT: LazyLock<AtomicU64> = LazyLock::new(|| AtomicU64::new(rand::random()));
-    let seconds = state.service().host.wall().as_secs() as u32;
+    let seconds = state.node().env.host.wall().as_secs() as u32;
     let id = u128::from(seconds) << 64 | u128::from(NEXT.fetch_add(1, Relaxed));
     let mut text = vec![0; 24];
     hex::encode_to_slice(&id.to_be_bytes()[4..], &mut text).expect("twelve bytes make 24 digits");

@@ -37,29 +37,29 @@ const SECTIONS: [Section; 8] = [
             "total_connections_received": state.resp.clients.accepted.load(Relaxed),
             "rejected_connections": state.resp.gateway.rejected(),
             "total_commands_processed": state.resp.clients.commands.load(Relaxed),
-            "total_error_replies": state.service().stats.refusals().values().sum::<u64>(),
+            "total_error_replies": state.node().env.stats.refusals().values().sum::<u64>(),
         ]
     }),
     ("Replication", |_| fields!["role": "master", "connected_slaves": 0]),
     ("Leafd", leafd),
-    ("Keyspace", |state| fields!["db0": format!("keys={},expires=0,avg_ttl=0", state.service().loaded_count())]),
+    ("Keyspace", |state| fields!["db0": format!("keys={},expires=0,avg_ttl=0", state.node().segments.table.count())]),
 ];
 
 fn leafd(state: &ClientState) -> Fields {
-    let service = state.service();
-    let (worker, alarms) = (service.worker_info(), service.alarms.list());
+    let node = state.node();
+    let (worker, alarms) = (node.snowflakes.info(), node.env.alarms.list());
     let mut fields = fields![
-        "cluster": service.options.cluster,
+        "cluster": node.env.options.cluster,
         "node": worker.node,
-        "ready": u8::from(service.readiness().is_ok()),
-        "master": service.master(),
-        "peers": service.peers.list().len(),
-        "registry": if service.has_etcd() { "etcd" } else { "store" },
+        "ready": u8::from(node.readiness().is_ok()),
+        "master": node.master(),
+        "peers": node.peers.list().len(),
+        "registry": if node.env.options.has_etcd { "etcd" } else { "store" },
         "worker": worker.window.map_or("none".into(), |window| window.worker.to_string()),
-        "loaded_tags": service.loaded_count(),
-        "waits": service.stats.waits.get(),
-        "refill_failures": service.stats.refill_failures.get(),
-        "rewinds": service.stats.rewinds.get(),
+        "loaded_tags": node.segments.table.count(),
+        "waits": node.env.stats.waits.get(),
+        "refill_failures": node.env.stats.refill_failures.get(),
+        "rewinds": node.env.stats.rewinds.get(),
         "alarms": alarms.iter().map(|raised| raised.alarm.name()).collect::<Vec<_>>().join(","),
     ];
     // A message may name a host, or give away a scrambled tag's counter.
@@ -96,8 +96,8 @@ pub fn config_get(state: &mut ClientState, mut args: Args) -> Outcome {
         "max_command_bytes": limits.command_bytes,
         "max_backlog_bytes": limits.backlog_bytes,
         "max_total_backlog_bytes": limits.total_backlog_bytes,
-        "max_auto_tags": state.service().options.max_auto_tags,
-        "max_loaded_tags": state.service().options.max_loaded_tags,
+        "max_auto_tags": state.node().env.options.max_auto_tags,
+        "max_loaded_tags": state.node().env.options.max_loaded_tags,
     ];
     let patterns = (0..args.left()).map(|_| args.pattern()).collect::<Result<Vec<_>, _>>()?;
     let asked =
@@ -107,6 +107,6 @@ pub fn config_get(state: &mut ClientState, mut args: Args) -> Outcome {
 }
 
 pub fn time(state: &mut ClientState, _: Args) -> Outcome {
-    let wall = state.service().host.wall();
+    let wall = state.node().env.host.wall();
     now(Reply::texts([wall.as_secs(), wall.subsec_micros().into()]))
 }

@@ -14,6 +14,7 @@ mod workers;
 use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
+use leafd_core::{Code, Refusal};
 
 pub use self::counters::read_counter;
 pub use self::multi::{is_read, take_blocks};
@@ -22,9 +23,9 @@ use self::table::COMMANDS;
 use super::args::{Args, quote};
 use super::reply::Reply;
 use super::state::ClientState;
+use crate::arrival::Arrival;
 use crate::gateway::Role;
-use crate::ids::refusal::{Code, Refusal};
-use crate::service::{Arrival, Service};
+use crate::node::Node;
 
 pub enum Answer {
     Now(Reply),
@@ -35,7 +36,7 @@ pub enum Answer {
     TakeBlocks,
 }
 
-/// A wait for the service.
+/// A wait for the node.
 pub type Wait<T> = BoxFuture<'static, Result<T, Refusal>>;
 pub type Found<'w, 'a> = (&'static Command, Args<'w, 'a>);
 pub type Outcome = Result<Answer, Refusal>;
@@ -116,9 +117,9 @@ fn now(reply: Reply) -> Outcome {
     Ok(Answer::Now(reply))
 }
 
-fn later<F>(state: &ClientState, work: impl FnOnce(Arc<Service>, Arrival) -> F) -> Outcome
+fn later<F>(state: &ClientState, work: impl FnOnce(Arc<Node>, Arrival) -> F) -> Outcome
 where
     F: Future<Output = Result<Reply, Refusal>> + Send + 'static,
 {
-    Ok(Answer::Later(Box::pin(work(state.service().clone(), state.arrival))))
+    Ok(Answer::Later(Box::pin(work(state.node().clone(), state.arrival))))
 }

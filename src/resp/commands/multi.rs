@@ -4,14 +4,17 @@ use std::collections::{BTreeMap, HashSet};
 use std::hash::BuildHasher;
 use std::sync::Arc;
 
+use futures_util::future::try_join_all;
+use leafd_core::segment::TagName;
+use leafd_core::{Code, Refusal};
+
 use super::{Answer, Args, ClientState, Command, Handler, Outcome, Reply, find, now};
+use crate::arrival::Arrival;
 use crate::gateway::{Gateway, Limits};
-use crate::ids::name::TagName;
-use crate::ids::refusal::{Code, Refusal};
 use crate::resp::ask::{Ask, Run};
 use crate::resp::request::parse;
-use crate::resp::transaction::{Effect, Transaction, Usage};
-use crate::service::{Arrival, IfMissing};
+use crate::resp::transaction::{Blocks, Effect, Transaction, Usage};
+use crate::segments::IfMissing;
 
 /// The most counters that one transaction may both read and take from. It bounds the memory for their blocks.
 const MAX_BLOCKS: usize = 10_000;
@@ -62,24 +65,21 @@ pub async fn take_blocks(
         && let Some((name, usage)) = blocks.deferred.pop()
     {
         // It is too late to abort. A refusal goes to every take, which leaves no ID for a read to disagree with.
-        let block = usage.take(&name, &gateway.service, arrival).await;
+        let block = usage.take(&name, &gateway.node, arrival).await;
         blocks.taken.insert(name, block);
         return Ok(transaction);
     }
     let mut usages = survey(&transaction.commands, &gateway.limits).await?;
-    // All are checked before any is taken, so that most aborts leave no gap.
-    for (name, usage) in &mut usages {
-        usage.check(name, &gateway.service, arrival).await?;
-    }
-    for (name, usage) in usages {
-        let blocks = transaction.blocks.get_or_insert_default();
-        if usage.is_deferred() {
-            blocks.deferred.push((name, usage));
-        } else {
-            blocks.taken.insert(name.clone(), Ok(usage.take(&name, &gateway.service, arrival).await?));
-        }
-    }
-    transaction.blocks.iter_mut().for_each(|blocks| blocks.deferred.sort_by_key(|(_, usage)| usage.first_use));
+    // All are checked before any is taken, so that most aborts leave no gap. They wait together, and share commits.
+    try_join_all(usages.iter_mut().map(|(name, usage)| usage.check(name, &gateway.node, arrival))).await?;
+    let (mut deferred, due): (Vec<_>, Vec<_>) = usages.into_iter().partition(|(_, usage)| usage.is_deferred());
+    deferred.sort_by_key(|(_, usage)| usage.first_use);
+    let node = &gateway.node;
+    let take = |(name, usage): (TagName, Usage)| async move {
+        usage.take(&name, node, arrival).await.map(|block| (name, Ok(block)))
+    };
+    let taken = BTreeMap::from_iter(try_join_all(due.into_iter().map(take)).await?);
+    transaction.blocks = (!taken.is_empty() || !deferred.is_empty()).then(|| Box::new(Blocks { taken, deferred }));
     Ok(transaction)
 }
 
@@ -117,7 +117,7 @@ async fn for_each_effect(mut commands: &[u8], limits: &Limits, mut visit: impl F
     while let Ok(Some(run)) = parse(commands, limits, |words, length| {
         let run = Run::at(commands, length);
         if let Ok((command, args)) = find(words) {
-            effects(command, args, run.count, |key, effect| visit(key, effect, commands.len()));
+            effects(words[0], command, args, run.count, |key, effect| visit(key, effect, commands.len()));
         }
         run
     }) {
@@ -126,7 +126,7 @@ async fn for_each_effect(mut commands: &[u8], limits: &Limits, mut visit: impl F
     }
 }
 
-fn effects(command: &Command, args: Args, times: usize, mut visit: impl FnMut(&[u8], Effect)) {
+fn effects(first_word: &[u8], command: &Command, args: Args, times: usize, mut visit: impl FnMut(&[u8], Effect)) {
     let is_nx = |word: &&[u8]| word.eq_ignore_ascii_case(b"NX");
     match (command.handler, command.name, args.0) {
         (Handler::Read(_), _, keys) => keys.iter().for_each(|key| visit(key, Effect::Read(None))),
@@ -137,7 +137,7 @@ fn effects(command: &Command, args: Args, times: usize, mut visit: impl FnMut(&[
             Ok(None) => visit(args.0[0], Effect::Read(Some(IfMissing::Make))),
             _ => {}
         },
-        (_, "set" | "enable", [key, ..]) if command.syntax.starts_with("tag") => visit(key, Effect::Configure),
+        (_, "set" | "enable", [key, ..]) if first_word.eq_ignore_ascii_case(b"TAG") => visit(key, Effect::Configure),
         (_, "set", [key, options @ ..]) if options.iter().any(is_nx) => visit(key, Effect::Create),
         (_, "setnx" | "create", [key, ..]) => visit(key, Effect::Create),
         (_, "set" | "raise" | "disable", [key, ..]) => visit(key, Effect::Invalidate),

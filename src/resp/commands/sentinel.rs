@@ -2,9 +2,10 @@
 
 use std::net::SocketAddr;
 
+use leafd_core::records::json;
+use leafd_core::{Code, Refusal};
+
 use super::{Args, ClientState, Outcome, Reply, now};
-use crate::ids::refusal::{Code, Refusal};
-use crate::registry::records::json;
 
 const MAX_SUBSCRIPTIONS: usize = 128;
 
@@ -16,13 +17,13 @@ pub fn split_address(address: &str) -> [&str; 2] {
 
 /// A node that listens on every address is reached at the one that this client used.
 fn master_of(state: &ClientState) -> String {
-    let master = state.service().master();
+    let master = state.node().master();
     let everywhere = master.parse().is_ok_and(|address: SocketAddr| address.ip().is_unspecified());
     if everywhere { state.client.ends.local.to_string() } else { master }
 }
 
 fn check_name(state: &ClientState, mut args: Args) -> Result<(), Refusal> {
-    let cluster = &state.service().options.cluster;
+    let cluster = &state.node().env.options.cluster;
     if args.bytes()? == cluster.as_bytes() {
         return Ok(());
     }
@@ -37,9 +38,9 @@ fn record(name: &str, address: &str, flags: &str, more: &[(&'static str, usize)]
 }
 
 fn master_record(state: &ClientState) -> Reply {
-    let service = state.service();
-    let counts = [("num-other-sentinels", service.peers.list().len()), ("num-slaves", 0), ("quorum", 1)];
-    record(&service.options.cluster, &master_of(state), "master", &counts)
+    let node = state.node();
+    let counts = [("num-other-sentinels", node.peers.list().len()), ("num-slaves", 0), ("quorum", 1)];
+    record(&node.env.options.cluster, &master_of(state), "master", &counts)
 }
 
 pub fn master_address(state: &mut ClientState, args: Args) -> Outcome {
@@ -57,7 +58,7 @@ pub fn masters(state: &mut ClientState, _: Args) -> Outcome {
 
 pub fn sentinels(state: &mut ClientState, args: Args) -> Outcome {
     check_name(state, args)?;
-    let peers = state.service().peers.list().into_iter().filter(|peer| peer.health.is_some());
+    let peers = state.node().peers.list().into_iter().filter(|peer| peer.health.is_some());
     let records = peers.map(|peer| record(&peer.presence.node.to_string(), &peer.presence.address, "sentinel", &[]));
     now(Reply::Array(records.collect()))
 }
@@ -69,12 +70,12 @@ pub fn replicas(state: &mut ClientState, args: Args) -> Outcome {
 
 /// It needs no password, as `/readyz` needs none, so a node never sends one to an address from the registry.
 pub fn health(state: &mut ClientState, _: Args) -> Outcome {
-    now(Reply::text(json(&state.service().health())))
+    now(Reply::text(json(&state.node().health())))
 }
 
 pub fn role(state: &mut ClientState, _: Args) -> Outcome {
     now(Reply::Array(match state.as_sentinel {
-        true => vec![Reply::text("sentinel"), Reply::texts([&state.service().options.cluster])],
+        true => vec![Reply::text("sentinel"), Reply::texts([&state.node().env.options.cluster])],
         false => vec![Reply::text("master"), Reply::Integer(0), Reply::Array(Vec::new())],
     }))
 }

@@ -1,12 +1,13 @@
 //! TAG and its subcommands.
 
+use leafd_core::segment::{Action, Changes, END_OF_VALUES, Kind, NewTag, Pattern};
+use leafd_core::{Code, Refusal};
+
 use super::{Args, ClientState, Outcome, Reply, later};
-use crate::ids::kind::{END_OF_VALUES, Kind};
-use crate::ids::name::Pattern;
-use crate::ids::refusal::{Code, Refusal};
-use crate::ids::reservation::{Changes, NewTag};
+use crate::arrival::Arrival;
+use crate::node::Node;
 use crate::resp::args::unexpected;
-use crate::service::{Service, TagInfo};
+use crate::segments::TagInfo;
 
 /// The sizes of `leaf_alloc`'s columns.
 const MAX_STEP: u64 = i32::MAX as u64;
@@ -59,7 +60,7 @@ pub fn create(state: &mut ClientState, mut args: Args) -> Outcome {
         (None, Some(()), None, _) if start.is_some() => {
             conflict("SCRAMBLE gives IDs in no order, so it takes no START")
         }
-        (None, Some(()), None, _) => Kind::scrambled(digits.unwrap_or(DEFAULT_DIGITS), state.service().new_key()),
+        (None, Some(()), None, _) => Kind::scrambled(digits.unwrap_or(DEFAULT_DIGITS), state.node().segments.new_key()),
         (None, None, Some(stride), Some(offset)) => Kind::strided(stride, offset),
         _ => conflict("a tag is of one kind: choose one of STRICT, SCRAMBLE and STRIDE"),
     }?;
@@ -72,7 +73,7 @@ pub fn create(state: &mut ClientState, mut args: Args) -> Outcome {
         rate: changes.rate.unwrap_or(usual.rate),
         disabled: false,
     };
-    later(state, |service, arrival| async move { service.create(&name, tag, arrival).await.map(|()| Reply::OK) })
+    later(state, |node, arrival| async move { node.segments.create(&name, tag, arrival).await.map(|()| Reply::OK) })
 }
 
 fn alter(state: &ClientState, mut args: Args, mut changes: Changes) -> Outcome {
@@ -80,7 +81,9 @@ fn alter(state: &ClientState, mut args: Args, mut changes: Changes) -> Outcome {
     while let Some(keyword) = args.keyword() {
         changeable(&mut changes, &keyword, &mut args)?;
     }
-    later(state, |service, arrival| async move { service.alter(&name, changes, arrival).await.map(|()| Reply::OK) })
+    later(state, |node, arrival| async move {
+        node.segments.change(&name, Action::Alter(changes).into(), arrival).await.map(|_| Reply::OK)
+    })
 }
 
 pub fn set(state: &mut ClientState, args: Args) -> Outcome {
@@ -100,22 +103,24 @@ pub fn enable(state: &mut ClientState, args: Args) -> Outcome {
 
 pub fn raise(state: &mut ClientState, mut args: Args) -> Outcome {
     let (name, above) = (args.tag()?, args.number("n", 0..=MAX_NUMBER)?);
-    later(state, |service, arrival| async move { service.raise(&name, above, arrival).await.map(|()| Reply::OK) })
+    later(state, |node, arrival| async move {
+        node.segments.change(&name, Action::Raise(above).into(), arrival).await.map(|_| Reply::OK)
+    })
 }
 
 pub fn decode(state: &mut ClientState, mut args: Args) -> Outcome {
     let (name, id) = (args.tag()?, args.number("an ID", 0..=END_OF_VALUES)?);
-    later(state, |service, arrival| async move { service.decode(&name, id, arrival).await.map(Reply::Number) })
+    later(state, |node, arrival| async move { node.segments.decode(&name, id, arrival).await.map(Reply::Number) })
 }
 
 pub fn list(state: &mut ClientState, mut args: Args) -> Outcome {
     let pattern = (args.left() > 0).then(|| args.pattern()).transpose()?;
-    later(state, |service, _| async move { matching(&service, pattern).await })
+    later(state, |node, arrival| async move { matching(&node, pattern, arrival).await })
 }
 
-pub async fn matching(service: &Service, pattern: Option<Pattern>) -> Result<Reply, Refusal> {
+pub async fn matching(node: &Node, pattern: Option<Pattern>, arrival: Arrival) -> Result<Reply, Refusal> {
     let mut names = Vec::new();
-    for name in service.names().await? {
+    for name in node.segments.names(arrival).await? {
         if pattern.as_ref().is_none_or(|pattern| pattern.matches(name.as_str())) {
             names.push(Reply::Bulk(name.as_bytes().into()));
         }
@@ -126,8 +131,8 @@ pub async fn matching(service: &Service, pattern: Option<Pattern>) -> Result<Rep
 
 pub fn info(state: &mut ClientState, mut args: Args) -> Outcome {
     let name = args.tag()?;
-    later(state, |service, arrival| async move {
-        let TagInfo { rows, status } = service.info(&name, arrival).await?;
+    later(state, |node, arrival| async move {
+        let TagInfo { rows, status } = node.segments.info(&name, arrival).await?;
         let (own, status) = (&rows.own, status.as_ref());
         let mut fields = vec![("tag", Reply::text(&name)), ("kind", Reply::text(own.kind.name()))];
         match own.kind {

@@ -1,8 +1,9 @@
 //! SNOWINFO, and WORKER and its subcommands.
 
+use leafd_core::Time;
+
 use super::{Args, ClientState, Outcome, Reply, later, now};
-use crate::ids::time::Time;
-use crate::service::WorkerStatus;
+use crate::snowflake::WorkerStatus;
 
 fn time(time: Time) -> Reply {
     Reply::Integer(time.0)
@@ -10,7 +11,7 @@ fn time(time: Time) -> Reply {
 
 pub fn snowinfo(state: &mut ClientState, mut args: Args) -> Outcome {
     let id = args.number("an ID", 0..=i64::MAX as u64)?;
-    let parts = state.service().options.layout.parts(id)?;
+    let parts = state.node().env.options.layout.parts(id)?;
     now(Reply::map([
         ("timestamp", time(parts.time)),
         ("time", Reply::text(parts.time)),
@@ -20,19 +21,19 @@ pub fn snowinfo(state: &mut ClientState, mut args: Args) -> Outcome {
 }
 
 pub fn info(state: &mut ClientState, _: Args) -> Outcome {
-    let (service, info) = (state.service(), state.service().worker_info());
-    let granted = info.window.filter(|_| service.options.pinned.is_none());
+    let (node, info) = (state.node(), state.node().snowflakes.info());
+    let granted = info.window.filter(|_| node.env.options.pinned.is_none());
     now(Reply::map([
         ("worker", Reply::or_nil(info.window, |window| Reply::Integer(window.worker.0.into()))),
         ("node", Reply::text(info.node)),
-        ("pinned", Reply::Integer(service.options.pinned.is_some().into())),
-        ("registry", Reply::text(if service.has_etcd() { "etcd" } else { "store" })),
+        ("pinned", Reply::Integer(node.env.options.pinned.is_some().into())),
+        ("registry", Reply::text(if node.env.options.has_etcd { "etcd" } else { "store" })),
         ("from", Reply::or_nil(granted, |window| time(window.from))),
         ("until", Reply::or_nil(granted, |window| time(window.until))),
         ("id_time", Reply::or_nil(info.id_time, time)),
         ("wall_time", time(info.wall)),
         ("used", time(info.used)),
-        ("layout", Reply::text(service.options.layout)),
+        ("layout", Reply::text(node.env.options.layout)),
         ("error", Reply::or_nil(info.trouble, Reply::text)),
     ]))
 }
@@ -50,12 +51,11 @@ pub fn list(state: &mut ClientState, _: Args) -> Outcome {
             ("skew_ms", Reply::or_nil(skew_ms, Reply::Integer)),
         ])
     };
-    later(
-        state,
-        |service, _| async move { Ok(Reply::Array(service.workers().await?.into_iter().map(describe).collect())) },
-    )
+    later(state, |node, arrival| async move {
+        Ok(Reply::Array(node.workers(arrival).await?.into_iter().map(describe).collect()))
+    })
 }
 
 pub fn renew(state: &mut ClientState, _: Args) -> Outcome {
-    later(state, |service, _| async move { service.renew_worker().await.map(|()| Reply::OK) })
+    later(state, |node, _| async move { node.snowflakes.renew().await.map(|()| Reply::OK) })
 }

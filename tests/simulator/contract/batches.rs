@@ -4,15 +4,13 @@ use std::slice::from_ref;
 use std::time::Duration;
 
 use futures_util::future::{join, join_all};
-use leafd::fault::Fault;
-use leafd::ids::kind::Kind;
-use leafd::ids::name::TagName;
-use leafd::ids::rows::{OwnRow, Rows};
 use leafd::registry::{Change, Registry, Swap};
 use leafd::store::{Store, WRITE_BATCH};
+use leafd_core::Fault;
+use leafd_core::segment::{Kind, OwnRow, Rows, TagName};
 use tokio::time::{Instant, sleep};
 
-use super::{plain, write};
+use super::{commit, plain, write};
 use crate::client::tag;
 
 /// Missing, strict and plain tags in turn, with numbers that a float would round.
@@ -36,7 +34,7 @@ pub async fn a_batch_of_any_size_comes_back_in_order(one: &impl Store, other: &i
             assert_eq!(found, expected);
             expected =
                 (0..size).map(|index| if round < 3 { mixed(index, round) } else { plain_or(&found[index]) }).collect();
-            transaction.commit(&expected).await.unwrap();
+            commit(transaction, &expected).await.unwrap();
             assert_eq!(other.read(&names).await.unwrap(), expected);
         }
     }
@@ -58,7 +56,7 @@ pub async fn overlapping_batches_take_turns<S: Store>(one: &S, other: &S) {
                 outcome => outcome.unwrap(),
             };
             sleep(Duration::from_millis(1)).await;
-            transaction.commit(&Vec::from_iter(found.iter().map(plain_or))).await.unwrap();
+            commit(transaction, &Vec::from_iter(found.iter().map(plain_or))).await.unwrap();
             added += 1;
         }
     };
@@ -76,12 +74,12 @@ pub async fn a_held_row_stops_only_the_batches_that_want_it(one: &impl Store, ot
     let all = [first.clone(), held.clone(), last.clone()];
     assert!(matches!(other.lock(&all).await.err(), Some(Fault::Busy(_))));
     assert!(began.elapsed() < Duration::from_secs(4));
-    one.lock(&[first, last]).await.unwrap().0.commit(&[plain(2), plain(3)]).await.unwrap();
+    commit(one.lock(&[first, last]).await.unwrap().0, &[plain(2), plain(3)]).await.unwrap();
 
     // One tag waits longer, even on the connection that the batch used.
     let commit_late = async {
         sleep(Duration::from_millis(2500)).await;
-        holder.commit(&[plain(4)]).await.unwrap();
+        commit(holder, &[plain(4)]).await.unwrap();
     };
     let (transaction, found) = join(other.lock(from_ref(&held)), commit_late).await.0.unwrap();
     assert_eq!(found, [plain(4)]);

@@ -2,13 +2,13 @@
 
 use std::slice::from_ref;
 
-use leafd::fault::Fault;
-use leafd::ids::rows::Rows;
 use leafd::store::{Location, SqlStore, Store};
+use leafd_core::Fault;
+use leafd_core::segment::Rows;
 use leafd_support::{Database, Engine};
 use tokio::task::block_in_place;
 
-use super::{plain, write};
+use super::{commit, plain, write};
 use crate::client::tag;
 
 const ENGINES: [Engine; 3] = [Engine::Sqlite, Engine::MySql, Engine::Postgres];
@@ -38,9 +38,9 @@ fn a_batch_writes_all_or_nothing_and_leaves_no_placeholder() {
         real_time(async {
             let (store, names) = (open(&database).await, ["a", "b", "c"].map(tag));
             let rows = [plain(1), Rows::default(), plain(2)];
-            store.lock(&names).await.unwrap().0.commit(&rows).await.unwrap();
+            commit(store.lock(&names).await.unwrap().0, &rows).await.unwrap();
             write(&store, &tag("alone"), &Rows::default()).await;
-            store.lock(&names).await.unwrap().0.commit(&[plain(3), plain(50), plain(4)]).await.unwrap_err();
+            commit(store.lock(&names).await.unwrap().0, &[plain(3), plain(50), plain(4)]).await.unwrap_err();
             assert_eq!(store.read(&names).await.unwrap(), rows);
             assert_eq!(sql(&database, "SELECT COUNT(*) FROM leafd_tags"), [["2"]]);
         });
@@ -52,7 +52,7 @@ fn a_counter_that_moves_under_the_lock_fails_the_commit() {
     let database = Database::start(Engine::Sqlite);
     real_time(async {
         let (store, names) = (open(&database).await, ["a", "b"].map(tag));
-        store.lock(&names).await.unwrap().0.commit(&[plain(1), plain(1)]).await.unwrap();
+        commit(store.lock(&names).await.unwrap().0, &[plain(1), plain(1)]).await.unwrap();
         // Only a trigger can get past the lock. Whichever table is written first, it moves the other's counter.
         sql(
             &database,
@@ -62,7 +62,7 @@ fn a_counter_that_moves_under_the_lock_fails_the_commit() {
             &database,
             "CREATE TRIGGER two AFTER UPDATE OF high_id ON leafd_tags BEGIN UPDATE leaf_alloc SET max_id = 7; END",
         );
-        let outcome = store.lock(&names).await.unwrap().0.commit(&[plain(2), plain(3)]).await;
+        let outcome = commit(store.lock(&names).await.unwrap().0, &[plain(2), plain(3)]).await;
         assert!(matches!(outcome, Err(Fault::Busy(_))), "{outcome:?}");
         assert_eq!(store.read(&names).await.unwrap(), [plain(1), plain(1)]);
     });
@@ -93,7 +93,7 @@ fn each_name_of_a_batch_finds_its_own_namesake() {
             let seen = Vec::from_iter(found.iter().map(|rows| (rows.counter(), rows.namesake.as_deref())));
             assert_eq!(seen, [(1, None), (0, None), (0, Some("One")), (0, Some("Two"))]);
             transaction.abandon().await;
-            store.lock(&["NEW", "new"].map(tag)).await.unwrap().0.commit(&[plain(1), plain(2)]).await.unwrap_err();
+            commit(store.lock(&["NEW", "new"].map(tag)).await.unwrap().0, &[plain(1), plain(2)]).await.unwrap_err();
             assert_eq!(store.count().await, Ok(2));
         });
     }
@@ -112,13 +112,13 @@ fn a_batch_locks_its_own_rows_of_leaf_alloc_and_no_others() {
         let mut leaf = database.session();
         real_time(async {
             let (store, names) = (open(&database).await, Vec::from_iter((10..40).map(|n| tag(&format!("t{n}")))));
-            store.lock(&names).await.unwrap().0.commit(&vec![plain(1); 30]).await.unwrap();
+            commit(store.lock(&names).await.unwrap().0, &vec![plain(1); 30]).await.unwrap();
             write(&store, &tag("t20-other"), &plain(1)).await;
             block_in_place(|| leaf.sql("BEGIN; UPDATE leaf_alloc SET max_id = 9 WHERE biz_tag = 't20-other'"));
 
             let (transaction, _) = store.lock(&names).await.unwrap();
             assert!(sql(&database, "SELECT max_id FROM leaf_alloc FOR UPDATE SKIP LOCKED").is_empty());
-            transaction.commit(&vec![plain(2); 30]).await.unwrap();
+            commit(transaction, &vec![plain(2); 30]).await.unwrap();
             assert!(matches!(store.lock(&["t10", "t20-other"].map(tag)).await.err(), Some(Fault::Busy(_))));
         });
     }

@@ -1,15 +1,14 @@
 //! P1 to P3 for tags.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
-use leafd::ids::kind::Kind;
-use leafd::ids::name::TagName;
-use leafd::ids::rows::{Mark, Rows};
 use leafd::registry::records::TAGS;
+use leafd_core::segment::{Kind, Mark, Rows, TagName};
 
+use super::waste::{self, Waste};
 use crate::parts::Site;
 use crate::parts::link::Link;
 use crate::parts::machine::Way;
@@ -19,6 +18,8 @@ use crate::parts::process::Process;
 const PROBE: Duration = Duration::from_millis(1200);
 /// A node that has run for so long without a fault has reconnected, and raised the store to its marks.
 const RECONNECTION: Duration = Duration::from_secs(4);
+/// A switch holds on every node that reaches the store within so long.
+const SWITCH_SPREADS: Duration = Duration::from_secs(2);
 
 /// How things stood when a transaction got its lock.
 pub struct Beginning {
@@ -68,6 +69,12 @@ struct History {
     spans: Vec<Span>,
     /// The tag was lost and made again under another key, by a node that could not have known.
     rekeyed_unseen: bool,
+    /// The highest that the row or the witness has ever been.
+    top: u64,
+    /// Where admins have asked to raise it to, which is no waste.
+    raises: BTreeSet<u64>,
+    /// How many ranges have reached the witness since the last commit, and when the last did.
+    only_witnessed: (u32, Duration),
 }
 
 #[derive(Default)]
@@ -75,6 +82,8 @@ pub struct Segments {
     tags: BTreeMap<TagName, History>,
     pub store_rewound: Option<Duration>,
     pub etcd_rewound: Option<Duration>,
+    /// A tag that the dealer has switched off, and from when until when. Nobody switches it on meanwhile.
+    pub switched_off: Option<(TagName, Range<Duration>)>,
 }
 
 impl Segments {
@@ -84,6 +93,15 @@ impl Segments {
         if values.end < values.start {
             process.world.broke(format!("P2: {} lowered {name} in the store: {values:?}", process.name));
         }
+        let history = self.tags.entry(name.clone()).or_default();
+        if history.is_new_range(values.end) {
+            Waste::took_range(process, name);
+        }
+        if !values.is_empty() {
+            Waste::moved_counter(process, name);
+        }
+        history.only_witnessed = (0, process.world.now());
+        self.switched_off.take_if(|(off, _)| off == name && !rows.own.disabled);
         let mut commit = Commit {
             process: process.clone(),
             began: beginning.at,
@@ -124,8 +142,23 @@ impl Segments {
         (never_reached || no_answer) && another_node && !reconnected
     }
 
+    pub fn witnessed(&mut self, process: &Process, name: &TagName, high: u64) {
+        let history = self.tags.entry(name.clone()).or_default();
+        if history.is_new_range(high) {
+            let (count, since) = &mut history.only_witnessed;
+            (*count, *since) = (if self.etcd_rewound >= Some(*since) { 1 } else { *count + 1 }, process.world.now());
+            waste::check(*count <= waste::MOST_RANGES, process, name, "no commit follows the witness");
+        }
+    }
+
+    pub fn will_raise(&mut self, name: &TagName, above: u64) {
+        self.tags.entry(name.clone()).or_default().raises.insert(above + 1);
+    }
+
     pub fn acknowledged(&mut self, name: &TagName, commit: usize) {
-        self.tags.get_mut(name).unwrap().commits[commit].acknowledged = true;
+        let commit = &mut self.tags.get_mut(name).unwrap().commits[commit];
+        commit.acknowledged = true;
+        Waste::answered(&commit.process, name, &commit.values);
     }
 
     pub fn before(&self, process: &Process, name: &TagName) -> Before {
@@ -139,6 +172,13 @@ impl Segments {
         let (first, last) = (kind.value(span.start), kind.value(span.end - 1));
         world.note(format_args!("{node} sends {name} {first}..={last}"));
         world.checked(kind.name(), span.end - span.start);
+        Waste::sent(process, name);
+
+        let is_off =
+            |(off, during): &(TagName, Range<Duration>)| off == name && world.now() > during.start + SWITCH_SPREADS;
+        if self.switched_off.as_ref().is_some_and(is_off) && process.is_calm_for(SWITCH_SPREADS) {
+            world.broke(format!("Switch: {node} sent {name} {first}..={last}, though it is switched off"));
+        }
 
         let history = self.tags.entry(name.clone()).or_default();
         let mut rest = span;
@@ -172,6 +212,13 @@ impl Segments {
 }
 
 impl History {
+    /// Notes that `high` has been written to the row or to the witness.
+    fn is_new_range(&mut self, high: u64) -> bool {
+        let before = self.top;
+        self.top = before.max(high);
+        high > before.max(1) && !self.raises.contains(&high)
+    }
+
     fn add(&mut self, new: Span, before: Before) -> Result<(), String> {
         let commit = &self.commits[new.commit];
         let world = &commit.process.world;

@@ -5,10 +5,8 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
-use leafd::ids::grant::{Record, Token};
-use leafd::ids::layout::Parts;
-use leafd::ids::time::Time;
-use leafd::service::Options;
+use leafd_core::snowflake::{Parts, Record};
+use leafd_core::{Options, Time, Token};
 
 use crate::parts::machine::Way;
 use crate::parts::process::Process;
@@ -76,7 +74,7 @@ impl Snowflakes {
         }
     }
 
-    /// The last ID that had been answered when a request began, and how often the used mark had been reset.
+    /// The last ID that had been answered when a request began, and how often the used time had been reset.
     pub fn before(process: &Process) -> (u64, u32) {
         let directory = process.directory.state.lock();
         (directory.snowflake.0, directory.resets)

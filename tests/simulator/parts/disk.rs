@@ -6,9 +6,10 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use async_trait::async_trait;
-use leafd::ids::name::TagName;
-use leafd::ids::time::Time;
-use leafd::local::{Disk, Node, Saved};
+use leafd::local::{Disk, Saved};
+use leafd_core::Time;
+use leafd_core::records::WorkerState;
+use leafd_core::segment::TagName;
 use parking_lot::Mutex;
 
 use super::link::wait;
@@ -22,13 +23,13 @@ pub struct Directory {
 
 #[derive(Clone, Default)]
 pub struct State {
-    pub home: String,
+    pub id: String,
     pub durable: Saved,
     unsynced: Option<Saved>,
     pub user: Weak<Process>,
     /// The highest value sent for each tag.
     pub sent: BTreeMap<TagName, u64>,
-    /// The highest snowflake ID sent since the used mark was last reset, and its time.
+    /// The highest snowflake ID sent since the used time was last reset, and its time.
     pub snowflake: (u64, Time),
     pub resets: u32,
     /// For a block-level copy, when it was taken.
@@ -38,15 +39,15 @@ pub struct State {
 }
 
 impl State {
-    pub fn node(&self) -> Option<&Node> {
-        self.durable.node.as_ref()
+    pub fn node(&self) -> Option<&WorkerState> {
+        Some(&self.durable.node.as_ref()?.worker)
     }
 
     pub fn into_directory(self) -> Arc<Directory> {
         Arc::new(Directory { state: Mutex::new(Self { unsynced: None, ..self }) })
     }
 
-    /// P2: no mark falls below an ID that was sent.
+    /// P2: no mark or used time falls below an ID that was sent.
     pub fn check_marks(&self, process: &Process) {
         for (name, &sent) in &self.sent {
             let mark = self.durable.marks.get(name).map_or(0, |mark| mark.high);
@@ -54,9 +55,9 @@ impl State {
                 process.world.broke(format!("P2: {} sent {name} {sent}, but its mark is {mark}", process.name));
             }
         }
-        let (sent, mark) = (self.snowflake.1, self.node().map(|node| node.used).unwrap_or_default());
-        if mark < sent {
-            process.world.broke(format!("P2: {} sent an ID of {sent}, but its used mark is {mark}", process.name));
+        let (sent, used) = (self.snowflake.1, self.node().map(|node| node.used).unwrap_or_default());
+        if used < sent {
+            process.world.broke(format!("P2: {} sent an ID of {sent}, but its used time is {used}", process.name));
         }
     }
 }
@@ -70,10 +71,10 @@ impl Directory {
             return process.world.dealt("unsynced write lost", format_args!("{}", process.name));
         }
         if let (Some(old), Some(new)) = (state.node(), &changes.node)
-            && old.id != new.id
+            && old.id != new.worker.id
             && may_reset(process, old.used)
         {
-            process.world.excuse("used mark reset");
+            process.world.excuse("used time reset");
             (state.snowflake, state.resets) = (Default::default(), state.resets + 1);
         }
         state.durable.apply(changes);
@@ -81,10 +82,10 @@ impl Directory {
     }
 }
 
-/// A mark may be given up if it is over a minute ahead or, on an admin's word, too far ahead to be waited out.
-fn may_reset(process: &Process, mark: Time) -> bool {
+/// A used time may be given up if it is over a minute ahead or, on an admin's word, too far ahead to be waited out.
+fn may_reset(process: &Process, used: Time) -> bool {
     let state = process.state.lock();
-    mark.since(state.lowest_wall.into()) > Duration::from_secs(if state.renewed { 10 } else { 60 })
+    used.since(state.lowest_wall.into()) > Duration::from_secs(if state.renewed { 10 } else { 60 })
 }
 
 pub struct Drive(pub Arc<Process>);
@@ -94,6 +95,7 @@ impl Disk for Drive {
     async fn write(&self, changes: Saved) -> io::Result<()> {
         let (process, world) = (&*self.0, &self.0.world);
         process.step().await;
+        process.state.lock().has_written = true;
         if process.directory.state.lock().unsynced.is_some() {
             process.directory.settle(process, world.one_in(2));
         }

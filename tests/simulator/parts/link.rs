@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use leafd::fault::Fault;
+use leafd_core::Fault;
 use tokio::time::sleep;
 
 use super::Site;
@@ -41,7 +41,7 @@ impl Link {
     ) -> Result<T, Fault> {
         let (process, world) = (&self.process, &self.site.world);
         process.step().await;
-        let fate = self.fate();
+        let fate = self.fate(what);
         let [there, back] = match fate {
             Fate::Prompt => [(); 2].map(|()| Duration::from_millis(*world.pick(&[0, 0, 0, 0, 1, 5]))),
             _ => [(); 2].map(|()| world.millis(0..=*world.pick(&[2, 300, LIMIT.as_millis() as u64 / 2]))),
@@ -76,11 +76,14 @@ impl Link {
         self.process.machine.weather(self.way, self.site.world.now())
     }
 
-    fn fate(&self) -> Fate {
+    fn fate(&self, what: &str) -> Fate {
         let world = &self.site.world;
         match self.weather() {
-            Weather::Fine => Fate::Prompt,
             Weather::Slow => Fate::Delayed,
+            Weather::SlowAt(slow) if slow == what => Fate::Delayed,
+            Weather::ReadOnly if ["write", "commit", "swap", "announce", "withdraw"].contains(&what) => Fate::Lost,
+            Weather::CommitsFail if what == "commit" => Fate::Lost,
+            Weather::CommitsUnanswered if what == "commit" => Fate::Unanswered,
             Weather::Cut => Fate::Lost,
             Weather::Flaky => match world.roll(0..=14) {
                 0 => Fate::Delayed,
@@ -90,6 +93,7 @@ impl Link {
                 5 if self.way == Way::Etcd => Fate::Twice,
                 _ => Fate::Prompt,
             },
+            _ => Fate::Prompt,
         }
     }
 }

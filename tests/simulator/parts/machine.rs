@@ -22,6 +22,14 @@ pub enum Weather {
     /// Some calls are lost, unanswered, late or sent twice.
     Flaky,
     Cut,
+    /// Only the calls of this name are slow.
+    SlowAt(&'static str),
+    /// Reads and locks work, and every write fails.
+    ReadOnly,
+    /// Writes work, and every commit fails.
+    CommitsFail,
+    /// Every commit arrives, and none is answered.
+    CommitsUnanswered,
 }
 
 /// How far the wall clock is from true time.

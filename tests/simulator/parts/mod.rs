@@ -1,4 +1,4 @@
-//! The simulated surroundings of a service: its machine, process, disk, store and registry.
+//! The simulated surroundings of a node: its machine, process, disk, store and registry.
 
 pub mod disk;
 pub mod link;

@@ -1,4 +1,4 @@
-//! One life of a node: the [`Host`] of a service, whose tasks can be paused or killed together.
+//! One life of a node: the [`Host`] of a node, whose tasks can be paused or killed together.
 
 use std::future::{pending, poll_fn};
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -15,7 +15,11 @@ use tracing::Instrument;
 
 use super::disk::Directory;
 use super::machine::{Machine, Way};
+use crate::ledger::Waste;
 use crate::world::World;
+
+/// Covers the longest pause between retries, and a round of pairing.
+const RECOVERY: Duration = Duration::from_millis(1500);
 
 #[derive(Clone, Copy, Debug)]
 pub enum Blow {
@@ -53,6 +57,9 @@ pub struct State {
     pub renewed: bool,
     /// The registry has taken a report from it.
     pub reported: bool,
+    /// It has begun a write to its disk.
+    pub has_written: bool,
+    pub waste: Waste,
     suspended: Duration,
     tasks: Vec<AbortHandle>,
 }
@@ -121,6 +128,11 @@ impl Process {
     pub fn trouble(&self, way: Way, length: Duration) {
         let until = &mut self.state.lock().troubled[way as usize];
         *until = (*until).max(Some(self.world.now() + length));
+    }
+
+    /// Whether no fault has touched it for so long, and it has had time to get over any before that.
+    pub fn is_calm_for(&self, length: Duration) -> bool {
+        !self.troubled_since(&[Way::Store, Way::Etcd, Way::Disk], self.world.now().saturating_sub(length + RECOVERY))
     }
 
     pub fn troubled_since(&self, ways: &[Way], time: Duration) -> bool {

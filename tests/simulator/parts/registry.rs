@@ -4,10 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use async_trait::async_trait;
-use leafd::fault::Fault;
-use leafd::registry::records::WORKERS;
+use leafd::registry::records::{TAGS, WORKERS};
 use leafd::registry::{Change, Registry, Swap};
 use leafd::store::WRITE_BATCH;
+use leafd_core::Fault;
+use leafd_core::segment::{Mark, TagName};
 use serde::de::DeserializeOwned;
 
 use super::link::Link;
@@ -71,6 +72,11 @@ impl Registry for Link {
             for Change { key, new, .. } in &changes {
                 link.site.world.note(format_args!("{} sets {key} in {:?} to {new}", link.process.name, link.way));
                 link.table(|table, _| table.0.insert(key.clone(), (new.clone(), Duration::MAX)));
+                if let Some(name) = key.strip_prefix(TAGS).and_then(|name| TagName::parse(name.as_bytes()).ok())
+                    && let Ok(Mark { high, .. }) = serde_json::from_str(new)
+                {
+                    link.site.segments.lock().witnessed(&link.process, &name, high);
+                }
                 if let Some(worker) = key.strip_prefix(WORKERS) {
                     let (worker, record) = (worker.parse().unwrap(), serde_json::from_str(new).unwrap());
                     link.site.snowflakes.lock().recorded(&link.process, worker, &record);

@@ -6,11 +6,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use leafd::fault::{Fault, within};
-use leafd::ids::name::TagName;
-use leafd::ids::rows::Rows;
 use leafd::registry::Registry;
 use leafd::store::{Access, Store, Transaction, WRITE_BATCH};
+use leafd::waiting::within;
+use leafd_core::Fault;
+use leafd_core::segment::{Rows, TagName};
 use tokio::time::{Instant, timeout};
 
 use super::link::Link;
@@ -21,6 +21,8 @@ use crate::ledger::Beginning;
 
 const IDLE_LIMIT: Duration = Duration::from_secs(10);
 const LOCK_LIMIT: Duration = Duration::from_secs(12);
+/// A wait for a lock that lasts so long is a fault: its holder is dead, paused or slow.
+const LONG_WAIT: Duration = Duration::from_millis(500);
 /// How long a batch of several tags waits for its locks.
 const BATCH_WAIT: Duration = Duration::from_secs(1);
 
@@ -58,6 +60,7 @@ struct Lock {
     names: Vec<TagName>,
     number: u64,
     beginnings: Vec<Beginning>,
+    written: Vec<Rows>,
 }
 
 impl Lock {
@@ -72,7 +75,7 @@ impl Lock {
         database.locks.extend(names.iter().map(|name| (name.clone(), (number, now + IDLE_LIMIT))));
         drop(database);
         let beginnings = names.iter().zip(&rows).map(|(name, rows)| Beginning::now(&link.site, name, rows)).collect();
-        Some((Self { link: link.clone(), names: names.into(), number, beginnings }, rows))
+        Some((Self { link: link.clone(), names: names.into(), number, beginnings, written: Vec::new() }, rows))
     }
 
     /// Says whether they were still held.
@@ -87,10 +90,10 @@ impl Lock {
     }
 
     /// Returns the number that the ledger gives each tag's commit.
-    fn write(&self, rows: &[Rows]) -> Vec<usize> {
+    fn apply(&self) -> Vec<usize> {
         let site = &self.link.site;
         let mut numbers = Vec::new();
-        for ((name, beginning), rows) in self.names.iter().zip(&self.beginnings).zip(rows) {
+        for ((name, beginning), rows) in self.names.iter().zip(&self.beginnings).zip(&self.written) {
             if site.database.lock().rows(name) != *rows {
                 site.database.lock().contents.tags.insert(name.clone(), rows.clone());
             }
@@ -113,10 +116,15 @@ impl Drop for Lock {
 
 #[async_trait]
 impl Transaction for Lock {
-    async fn commit(self: Box<Self>, rows: &[Rows]) -> Result<(), Fault> {
+    async fn write(&mut self, rows: &[Rows]) -> Result<(), Fault> {
         assert_eq!(rows.len(), self.names.len());
-        let (link, names, lock, rows) = (self.link.clone(), self.names.clone(), Arc::<Self>::from(self), rows.to_vec());
-        let Some(numbers) = link.call("commit", move |_| lock.release().then(|| lock.write(&rows))).await? else {
+        self.written = rows.to_vec();
+        self.link.call("write", |_| ()).await
+    }
+
+    async fn commit(self: Box<Self>) -> Result<(), Fault> {
+        let (link, names, lock) = (self.link.clone(), self.names.clone(), Arc::<Self>::from(self));
+        let Some(numbers) = link.call("commit", move |_| lock.release().then(|| lock.apply())).await? else {
             link.process.trouble(Way::Store, Duration::ZERO);
             return Err(Fault::Unavailable("the server has ended the transaction".into()));
         };
@@ -151,7 +159,8 @@ impl Store for Link {
                 if names.len() > 1 && began.elapsed() >= BATCH_WAIT {
                     return Err(Fault::Busy("another transaction holds one of the rows".into()));
                 }
-                if timeout(Duration::from_millis(500), unlocked).await.is_err() {
+                let _ = timeout(LONG_WAIT, unlocked).await;
+                if began.elapsed() >= LONG_WAIT {
                     self.process.trouble(Way::Store, Duration::ZERO);
                 }
             }
@@ -170,7 +179,7 @@ impl Store for Link {
     }
 
     async fn count(&self) -> Result<u64, Fault> {
-        Ok(self.names().await?.len() as u64)
+        self.call("count", |link| link.site.database.lock().names().len() as u64).await
     }
 
     async fn other_spelling(&self, name: &TagName) -> Result<Option<String>, Fault> {

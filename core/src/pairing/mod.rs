@@ -1,0 +1,355 @@
+//! Decides whether a node's store, registry, layout and data directory belong together.
+//!
+//! Two registries over one store would give one worker to two nodes. Two stores under one registry would count one tag
+//! twice. And a node that has lost its settings would count on from its own marks, through its peers' ranges. So (P1):
+//!
+//! 1. A store and a registry each record the other, and a node that brings another of either is refused.
+//! 2. A data directory records its shared store, and stays with it.
+//! 3. The layout is recorded for good.
+//! 4. Only `--adopt` overrides 1 and 2. It counts once, and not while another node is alive.
+
+use std::time::Duration;
+
+use crate::records::{Cluster, NodeState, StoreState};
+use crate::snowflake::Layout;
+use crate::{Fault, Options, Time, Token};
+
+const HOW_TO_ADOPT: &str = "To change over, stop every node and start one with --adopt";
+/// The skew that peers may have, and the second that they may have borrowed.
+const OLD_REGISTRY_REACH: Duration = Duration::from_secs(6);
+
+/// Whether a node may give one kind of ID.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Admission<T> {
+    /// It could not be checked yet, for this reason.
+    Unchecked(String),
+    Allowed(T),
+    Refused(String),
+}
+
+impl<T> Admission<T> {
+    pub fn allowed(&self) -> Result<&T, &String> {
+        match self {
+            Self::Allowed(allowed) => Ok(allowed),
+            Self::Unchecked(cause) | Self::Refused(cause) => Err(cause),
+        }
+    }
+
+    pub fn refusal(&self) -> Option<&String> {
+        if let Self::Refused(cause) = self { Some(cause) } else { None }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Verdict {
+    pub tags: Admission<()>,
+    /// While it is unchecked a saved grant is good, but no worker can be claimed.
+    pub worker: Admission<Cluster>,
+    pub store: Option<Token>,
+}
+
+impl Verdict {
+    pub fn refusal(&self) -> Option<String> {
+        self.tags.refusal().or(self.worker.refusal()).cloned()
+    }
+}
+
+/// What one round has read.
+pub struct Sides {
+    /// The store's id, and its copy of the cluster.
+    pub store: Result<(Token, Option<Cluster>), Fault>,
+    /// The store's account may not read or write those, and never will.
+    pub restricted: bool,
+    pub registry: Result<Option<Cluster>, Fault>,
+    /// The address of another live node. It is needed only while [`Pairing::is_adopting`].
+    pub other_node: Result<Option<String>, Fault>,
+}
+
+impl Sides {
+    fn store_id(&self) -> Option<Token> {
+        self.store.as_ref().ok().map(|(id, _)| *id)
+    }
+
+    /// Whether the store has said all that it is going to.
+    fn store_has_answered(&self) -> bool {
+        self.store.is_ok() || self.restricted
+    }
+}
+
+/// What is to be written, and the verdict that holds once it has been.
+#[derive(Debug)]
+pub struct Decision {
+    pub for_registry: Option<Cluster>,
+    pub for_store: Option<Cluster>,
+    tags: Admission<()>,
+    worker: Admission<Cluster>,
+}
+
+/// Why a round came to no decision. At the start, [`Fault::Misconfigured`] stops the process.
+#[derive(Debug)]
+pub struct Objection {
+    pub fault: Fault,
+    refuses_worker: bool,
+}
+
+impl From<Fault> for Objection {
+    fn from(fault: Fault) -> Self {
+        Self { fault, refuses_worker: false }
+    }
+}
+
+pub struct Pairing {
+    options: Options,
+    saved: StoreState,
+    /// The cluster that last admitted this node, and whether that was in the registry that it has now.
+    cluster: Option<Cluster>,
+    same_registry: bool,
+    adopting: bool,
+    verdict: Verdict,
+}
+
+impl Pairing {
+    /// Fails if the data directory alone shows the settings to be wrong.
+    pub fn new(mut options: Options, node: &NodeState, directory_id: &str) -> Result<Self, Fault> {
+        let mut saved = node.store.clone();
+        // Rule 4. Left in a settings file, `--adopt` would otherwise switch the checks off for good.
+        saved.adopted &= options.adopt;
+        options.adopt &= !saved.adopted;
+        saved.embedded_store_is_copy |= saved.has_embedded_store && node.worker.is_copy(directory_id);
+        let mut pairing = Self {
+            saved,
+            cluster: node.worker.cluster.clone(),
+            same_registry: options.is_registry_of(&node.worker),
+            adopting: options.adopt,
+            verdict: Verdict {
+                tags: Admission::Allowed(()),
+                worker: Admission::Unchecked("the registry has not been reached yet".into()),
+                store: None,
+            },
+            options,
+        };
+        let unchecked = match pairing.former_store() {
+            Some(former) => format!("that its store is the one that it had at {former}"),
+            None if pairing.options.has_etcd => "with etcd that its store is the cluster's".into(),
+            None => "its store".into(),
+        };
+        pairing.verdict.tags = Admission::Unchecked(format!("this node has not yet been able to check {unchecked}"));
+        node.worker.layout.map_or(Ok(()), |recorded| pairing.check_layout(recorded, "this data directory"))?;
+        // Now, before an embedded store is made where none belongs.
+        if pairing.options.shared_store.is_none() {
+            pairing.check_move(None)?;
+        }
+        Ok(pairing)
+    }
+
+    pub fn saved(&self) -> &StoreState {
+        &self.saved
+    }
+
+    pub fn verdict(&self) -> &Verdict {
+        &self.verdict
+    }
+
+    pub fn is_adopting(&self) -> bool {
+        self.adopting
+    }
+
+    /// Whether the store is a copy of another node's embedded store, and so must be given an id of its own.
+    pub fn store_needs_new_id(&self) -> bool {
+        self.saved.embedded_store_is_copy && self.options.shared_store.is_none()
+    }
+
+    /// `fresh` is the id for a cluster, in case one must be begun.
+    pub fn decide(&self, sides: &Sides, now: Time, fresh: Token) -> Result<Decision, Objection> {
+        // Snowflake IDs need only the etcd that the node had, so they don't wait for a store at a new address.
+        if sides.store_has_answered() || !self.has_same_etcd() {
+            self.check_store(sides)?;
+        }
+        let (options, own_store) = (&self.options, sides.store_id());
+        let found = sides.registry.clone().map_err(|fault| match fault {
+            Fault::Denied(cause) => {
+                Fault::Denied(format!("{cause}, so it can't be the registry: use --etcd or --worker-id"))
+            }
+            other => other,
+        })?;
+        if found.is_none() && self.cluster.is_none() {
+            options.layout.check_new(now).map_err(Fault::Misconfigured)?;
+        }
+        let mut cluster = self.prevailing(found, now, fresh);
+        self.check_layout(cluster.layout, "the cluster").map_err(|fault| Objection { fault, refuses_worker: true })?;
+
+        // Rule 1.
+        let in_store = sides.store.as_ref().ok().and_then(|(_, cluster)| cluster.as_ref());
+        let mut other_registry = match in_store {
+            Some(recorded) if options.has_etcd => Some(recorded).filter(|recorded| recorded.id != cluster.id),
+            // With the store silent, only the data directory knows which registry it was paired with.
+            None if own_store.is_none() && self.has_left_registry() && !options.adopt => {
+                self.cluster.as_ref().filter(|saved| saved.id != cluster.id)
+            }
+            _ => Some(&cluster).filter(|cluster| cluster.etcd != options.etcd_name()),
+        }
+        .map(|other| match &other.etcd {
+            Some(name) => format!("the etcd cluster '{name}'"),
+            None => "its own, without etcd".into(),
+        });
+        let mut other_store = cluster.store.filter(|&id| options.has_etcd && own_store.is_some_and(|own| own != id));
+
+        // Rule 4.
+        if self.adopting && (other_registry.is_some() || other_store.is_some()) {
+            if let Some(address) = sides.other_node.clone()? {
+                return Err(Objection::from(Fault::Misconfigured(format!(
+                    "--adopt is refused while any node is alive, and the one at {address:?} is. Stop it; one that was \
+                     killed counts as alive for {:?}",
+                    options.lease
+                ))));
+            }
+            in_store.map_or(Ok(()), |recorded| self.check_layout(recorded.layout, "the store"))?;
+            if other_registry.take().is_some() {
+                cluster.not_before = now + OLD_REGISTRY_REACH;
+                // Nodes that come back to the old etcd must find that the store has moved on.
+                cluster.id = if options.has_etcd { cluster.id } else { fresh };
+            }
+            (cluster.etcd, cluster.store, other_store) = (options.etcd_name(), own_store, None);
+        }
+
+        cluster.store = cluster.store.or(own_store);
+        let worker = match other_registry {
+            // A refusal by the store stands while the store is silent, so such a node begins no registry of its own.
+            _ if !sides.store_has_answered() && self.verdict.worker.refusal().is_some() => self.verdict.worker.clone(),
+            Some(other) => Admission::Refused(format!(
+                "the store is paired with another registry, {other}, so this node takes no worker. {HOW_TO_ADOPT}"
+            )),
+            None => Admission::Allowed(cluster),
+        };
+        let tags = match other_store {
+            _ if !sides.store_has_answered() => self.tags_without_decision(sides),
+            Some(id) => Admission::Refused(format!(
+                "the cluster is paired with another store ({id}), so this node gives no segment IDs. {HOW_TO_ADOPT}"
+            )),
+            None => Admission::Allowed(()),
+        };
+        let for_registry = worker.allowed().ok().cloned();
+        let for_store =
+            for_registry.clone().filter(|_| options.has_etcd && own_store.is_some() && other_store.is_none());
+        Ok(Decision { for_registry, for_store, tags, worker })
+    }
+
+    /// Ends a round: with a decision whose records have been written, or with the reason why there is none.
+    pub fn conclude(&mut self, sides: &Sides, outcome: Result<Decision, Objection>) {
+        match outcome {
+            Ok(Decision { tags, worker, .. }) => {
+                if let Admission::Allowed(cluster) = &worker {
+                    (self.cluster, self.same_registry) = (Some(cluster.clone()), true);
+                }
+                (self.verdict.tags, self.verdict.worker) = (tags, worker);
+                self.adopting &= !sides.store_has_answered();
+            }
+            Err(Objection { fault, refuses_worker }) => {
+                self.verdict.tags = match (self.tags_without_decision(sides), &fault) {
+                    // A password that is changed under a paired node is only an outage.
+                    (Admission::Allowed(()), _) => Admission::Allowed(()),
+                    (_, Fault::Misconfigured(cause)) => Admission::Refused(cause.clone()),
+                    (tags, _) => tags,
+                };
+                if refuses_worker {
+                    self.verdict.worker = Admission::Refused(fault.to_string());
+                } else if let Admission::Unchecked(cause) = &mut self.verdict.worker {
+                    *cause = fault.to_string();
+                }
+            }
+        }
+        self.verdict.store = sides.store_id().or(self.verdict.store);
+        if sides.store.is_ok() && self.options.shared_store.is_none() {
+            (self.saved.has_embedded_store, self.saved.embedded_store_is_copy) = (true, false);
+        }
+        if self.verdict.tags.allowed().is_ok() && sides.store_has_answered() {
+            self.saved.shared_store.clone_from(&self.options.shared_store);
+            self.saved.adopted |= self.options.adopt && (sides.restricted || !self.adopting);
+        }
+    }
+
+    /// Without etcd there is no other store to compare with. With it, what was checked before holds while it is down.
+    fn tags_without_decision(&self, sides: &Sides) -> Admission<()> {
+        let same_store = sides.store_id().is_some_and(|id| self.paired_store() == Some(id));
+        let paired_before = self.same_registry && (sides.restricted || same_store);
+        let allowed = self.check_store(sides).is_ok() && (!self.options.has_etcd || paired_before);
+        if allowed { Admission::Allowed(()) } else { self.verdict.tags.clone() }
+    }
+
+    /// The record that the registry should hold, before this node's store is considered.
+    fn prevailing(&self, found: Option<Cluster>, now: Time, fresh: Token) -> Cluster {
+        match (found, self.cluster.clone().filter(|_| self.same_registry)) {
+            // The registry was wiped, and at most a node that knew nothing of the store has begun it again.
+            (Some(found), Some(saved)) if found.store.is_none() && saved.store.is_some() => saved,
+            (Some(cluster), _) | (None, Some(cluster)) => cluster,
+            (None, None) => Cluster {
+                id: fresh,
+                etcd: self.options.etcd_name(),
+                store: None,
+                layout: self.options.layout,
+                not_before: if self.has_left_registry() { now + OLD_REGISTRY_REACH } else { Time::default() },
+            },
+        }
+    }
+
+    /// The shared store that this node last served from, if the settings name another place and nobody has said why.
+    fn former_store(&self) -> Option<&String> {
+        self.saved
+            .shared_store
+            .as_ref()
+            .filter(|_| self.saved.shared_store != self.options.shared_store && !self.options.adopt)
+    }
+
+    /// Rule 2: a store at a new address is used only once it has shown itself to be the old one.
+    fn check_store(&self, sides: &Sides) -> Result<(), Fault> {
+        match &sides.store {
+            Err(silence) if !sides.restricted && self.former_store().is_some() => Err(silence.clone()),
+            _ => self.check_move(sides.store_id()),
+        }
+    }
+
+    /// A replica or a restored dump has the id of its original. `id` is `None` if the store has none to show.
+    fn check_move(&self, id: Option<Token>) -> Result<(), Fault> {
+        let Some(former) = self.former_store() else { return Ok(()) };
+        let doubt = match id.zip(self.paired_store()) {
+            // The same etcd knows which store is the cluster's by now, and rule 1 asks it.
+            Some((id, former_id)) if id == former_id || self.has_same_etcd() => return Ok(()),
+            None if self.options.shared_store.is_some() => ", or the account can't show that they are the same",
+            _ => "",
+        };
+        Err(Fault::Misconfigured(format!(
+            "this data directory has served from another store, {former}{doubt}. On this one it could repeat the IDs \
+             of other nodes, so set store as it was. To move on purpose, stop every node, copy the tags with leafd \
+             import, and start each once with --adopt"
+        )))
+    }
+
+    /// Rule 3.
+    fn check_layout(&self, recorded: Layout, place: &str) -> Result<(), Fault> {
+        let own = self.options.layout;
+        if own == recorded {
+            return Ok(());
+        }
+        Err(Fault::Misconfigured(format!(
+            "{place} has the snowflake layout {recorded}, but the settings say {own}. IDs of two layouts could \
+             collide, so use the recorded one"
+        )))
+    }
+
+    /// The store of the cluster that last admitted this node.
+    fn paired_store(&self) -> Option<Token> {
+        self.cluster.as_ref()?.store
+    }
+
+    fn has_same_etcd(&self) -> bool {
+        self.options.has_etcd && self.same_registry
+    }
+
+    /// Whether this node may have had peers in another registry than the one that it has now.
+    fn has_left_registry(&self) -> bool {
+        self.saved.shared_store.is_some() && self.cluster.is_some() && !self.same_registry
+    }
+}
+
+#[cfg(test)]
+mod tests;

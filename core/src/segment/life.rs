@@ -1,0 +1,240 @@
+//! One tag's life in a node's memory: what it may give, and when it needs more.
+
+use std::borrow::Borrow;
+use std::ops::Range;
+use std::time::Duration;
+
+use super::{Buffer, Kind, Rows, Spans, TagName, TagStatus, Traffic, Want, spare};
+use crate::{Bucket, Code, Refusal};
+
+const HISTORY_LENGTH: usize = 30;
+
+/// A node numbers its reservations in the order in which they begin.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct ReservationNumber(pub u64);
+
+/// `R` is what its [`Buffer`] takes.
+#[expect(clippy::large_enum_variant, reason = "nearly every tag is serving, and a box would cost a cache miss")]
+pub enum Life<R> {
+    /// No reservation has been committed for it yet.
+    Loading,
+    Serving(Supply<R>),
+    /// It has left the table, and gives no more IDs. P3: so a name never has two buffers.
+    Retired,
+}
+
+impl<R> Life<R> {
+    #[inline(always)]
+    pub fn supply(&mut self) -> Option<&mut Supply<R>> {
+        if let Self::Serving(supply) = self { Some(supply) } else { None }
+    }
+}
+
+/// The IDs that a serving tag holds, and the rules for giving them.
+pub struct Supply<R> {
+    kind: Kind,
+    buffer: Buffer<R>,
+    pub traffic: Traffic,
+    /// The last position that was given.
+    last: Option<u64>,
+    rate: u64,
+    bucket: Bucket,
+    /// A strict tag serves only requests that came before its last reservation began. Any other tag serves all, and
+    /// has `u64::MAX` here.
+    serves_before: ReservationNumber,
+    /// IDs left in the store after the last reservation. There can only be fewer by now.
+    left: u64,
+    floor: u64,
+    pub idle_seconds: u32,
+    history: Option<Box<[f32; HISTORY_LENGTH]>>,
+}
+
+impl<R: Borrow<Range<u64>>> Supply<R> {
+    pub fn new(kind: Kind) -> Self {
+        Self {
+            kind,
+            buffer: Buffer::default(),
+            traffic: Traffic::default(),
+            last: None,
+            rate: 0,
+            bucket: Bucket::default(),
+            serves_before: ReservationNumber(u64::MAX),
+            left: 0,
+            floor: 0,
+            idle_seconds: 0,
+            history: None,
+        }
+    }
+
+    pub fn floor(&self) -> u64 {
+        self.floor
+    }
+
+    /// `Ok(None)` if the request must wait for a refill. `came_after` is the last reservation that had begun when the
+    /// request came. The clock is read only for a tag with a `RATE`.
+    #[inline(always)]
+    pub fn take(
+        &mut self,
+        name: &TagName,
+        mut want: Want,
+        came_after: ReservationNumber,
+        now: impl FnOnce() -> Duration,
+    ) -> Result<Option<Spans>, Refusal> {
+        if let Want::Consecutive(_) = want {
+            self.kind.check_consecutive()?;
+        }
+        if self.rate > 0 {
+            want = self.within_rate(name, want, now())?;
+        }
+        let spans = if came_after < self.serves_before { self.buffer.take(want) } else { None };
+        let Some(spans) = spans else {
+            return self.check_left(name, want).map(|()| None);
+        };
+        let count = spans.total();
+        self.traffic.count(count);
+        if self.rate > 0 {
+            self.bucket.spend(count);
+        }
+        self.last = Some(spans.extent().end - 1);
+        Ok(Some(spans))
+    }
+
+    fn within_rate(&mut self, name: &TagName, want: Want, now: Duration) -> Result<Want, Refusal> {
+        let rate = self.rate;
+        match (want, self.bucket.available(rate, now)) {
+            (Want::UpTo(count), available @ 1..) => Ok(Want::UpTo(count.min(available))),
+            (_, available) if want.count() <= available => Ok(want),
+            (Want::Exactly(count) | Want::Consecutive(count), _) if count > rate => {
+                Err(Code::Limit.because(format!("tag '{name}' has RATE {rate}: ask for no more than that at once")))
+            }
+            _ => Err(Code::Limit.because(format!("tag '{name}' is over its RATE of {rate} IDs a second: slow down"))),
+        }
+    }
+
+    fn check_left(&self, name: &TagName, want: Want) -> Result<(), Refusal> {
+        if want.need(self.buffered()).least <= self.left {
+            return Ok(());
+        }
+        // What a scrambled tag has left would give away how many it has given.
+        let hidden = matches!(self.kind, Kind::Scrambled { .. });
+        let left = if hidden { "too few".into() } else { (self.left + self.buffered()).to_string() };
+        Err(Code::Exhausted.because(format!("tag '{name}' has {left} IDs left")))
+    }
+
+    /// What a new request could take. What a strict tag has left over is of no use to one.
+    pub fn buffered(&self) -> u64 {
+        if self.kind == Kind::Strict { 0 } else { self.buffer.remaining() }
+    }
+
+    /// Whether to fetch the next range before anyone waits for it.
+    #[inline]
+    pub fn wants_prefetch(&self) -> bool {
+        self.buffer.is_low() && spare(self.left) > 0 && self.kind != Kind::Strict
+    }
+
+    /// A floor only rises, so one from a reading of any age may be applied.
+    pub fn raise_floor(&mut self, floor: u64) {
+        self.floor = self.floor.max(floor);
+        self.buffer.clip(self.kind.position(self.floor));
+    }
+
+    /// Whether the rows show any other change, such as a switch or a deletion.
+    pub fn differs_from(&self, rows: &Rows) -> bool {
+        let one_row = rows.leaf.is_some() == (rows.own.kind == Kind::Plain);
+        !one_row || self.kind != rows.own.kind || rows.own.disabled || rows.own.rate != self.rate
+    }
+
+    /// Takes in the rows as this node has just committed them.
+    pub fn follow(&mut self, rows: &Rows) {
+        self.rate = rows.own.rate;
+        self.raise_floor(rows.own.floor);
+    }
+
+    /// Takes in a reservation: its rows, and its range, which may be empty.
+    pub fn add(&mut self, rows: &Rows, reserved: R, number: ReservationNumber) {
+        self.follow(rows);
+        self.left = self.kind.left(rows.next());
+        if self.kind == Kind::Strict {
+            // P3: what is left over stays the highest in the cluster only if no other node has reserved since.
+            let adjoins = |old: &Range<u64>| old.end == reserved.borrow().start && !reserved.borrow().is_empty();
+            if let Some(old) = self.buffer.ranges().last().filter(|old| !adjoins(old)) {
+                self.buffer.clip(old.end);
+            }
+            self.serves_before = number;
+        }
+        self.buffer.push(reserved);
+    }
+
+    /// The last ID that this node gave, or the ID below the floor if that was raised since.
+    pub fn last_given(&self) -> Option<u64> {
+        let floor = if matches!(self.kind, Kind::Scrambled { .. }) { 0 } else { self.floor.saturating_sub(1) };
+        Some(self.kind.id(self.last?).max(floor))
+    }
+
+    /// Closes a second of traffic, and with `step` a step of the history too.
+    pub fn sample(&mut self, now: Duration, interval: Duration, step: bool) {
+        let ids = self.traffic.sample(now, interval);
+        self.idle_seconds = if ids == 0 { self.idle_seconds.saturating_add(1) } else { 0 };
+        if ids > 0 {
+            self.history.get_or_insert_default()[HISTORY_LENGTH - 1] += ids as f32;
+        }
+        if let Some(history) = self.history.as_mut().filter(|_| step) {
+            history.rotate_left(1);
+            history[HISTORY_LENGTH - 1] = 0.0;
+            self.history.take_if(|history| history.iter().all(|&ids| ids == 0.0));
+        }
+    }
+
+    pub fn status(&self, name: &TagName) -> TagStatus {
+        let (kind, buffered) = (&self.kind, self.buffered());
+        let ranges = self.buffer.ranges().iter().filter(|_| buffered > 0);
+        TagStatus {
+            name: name.clone(),
+            kind: kind.name(),
+            ranges: ranges.map(|range| kind.value(range.start)..kind.value(range.end - 1) + 1).collect(),
+            buffered,
+            step: self.buffer.newest(),
+            rate: self.traffic.rate(),
+            served: self.traffic.served(),
+            used: 1.0 - self.left as f64 / kind.left(1) as f64,
+            history: self.history.as_ref().map_or(Vec::new(), |history| history.to_vec()),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::super::rows::{Mark, OwnRow};
+    use super::*;
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        /// Other nodes take `gap` IDs before each of this node's reservations, which may be a repair and so empty.
+        #[test]
+        fn a_strict_tag_gives_nothing_below_what_another_node_had_reserved_when_the_request_came(
+            steps in prop::collection::vec((0u64..2, 0u64..4, 1u64..4), 1..40),
+        ) {
+            let name = TagName::parse(b"t").unwrap();
+            let (mut supply, mut counter, mut others) = (Supply::new(Kind::Strict), 1, 0);
+            for (number, (gap, size, count)) in (1..).zip(steps) {
+                counter += gap;
+                others = if gap > 0 { counter } else { others };
+                let take = |supply: &mut Supply<_>| {
+                    supply.take(&name, Want::UpTo(count), ReservationNumber(number - 1), || Duration::ZERO)
+                };
+                prop_assert!(!matches!(take(&mut supply), Ok(Some(_))));
+                let range = if size == 0 { 0..0 } else { counter..counter + size };
+                counter += size;
+                let mark = Mark { high: counter, fingerprint: None };
+                let rows = Rows { own: OwnRow { kind: Kind::Strict, mark, ..OwnRow::default() }, ..Rows::default() };
+                supply.add(&rows, range, ReservationNumber(number));
+                let taken = take(&mut supply).unwrap();
+                prop_assert_eq!(taken.is_some(), size > 0);
+                prop_assert!(taken.is_none_or(|spans| spans.extent().start >= others));
+            }
+        }
+    }
+}

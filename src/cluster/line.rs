@@ -1,0 +1,74 @@
+//! Asks a peer how it is, over the Redis protocol.
+
+use std::error::Error;
+use std::time::{Duration, Instant};
+
+use async_trait::async_trait;
+use redis::aio::MultiplexedConnection;
+use redis::{IntoConnectionInfo, RedisConnectionInfo};
+
+use super::peers::{Dial, Health, Line};
+
+/// A peer that takes longer counts as frozen. With the pauses between probes, that is noticed within 2 s.
+const TIME_LIMIT: Duration = Duration::from_secs(1);
+
+struct RespLine {
+    address: String,
+    tls: bool,
+    lifetime: Duration,
+    /// With when it was made.
+    connection: Option<(MultiplexedConnection, Instant)>,
+    is_silent: bool,
+}
+
+/// A connection is replaced after `lifetime`, since a peer with a password cuts off one that never logs in.
+pub fn dial(tls: bool, lifetime: Duration) -> Dial {
+    Box::new(move |address| {
+        Box::new(RespLine { address: address.into(), tls, lifetime, connection: None, is_silent: false })
+    })
+}
+
+#[async_trait]
+impl Line for RespLine {
+    async fn ask(&mut self) -> Option<Health> {
+        let answer = tokio::time::timeout(TIME_LIMIT, async {
+            // The first failure may only have found a connection that the peer had closed.
+            match self.ask_once().await {
+                Err(_) => self.ask_once().await,
+                answer => answer,
+            }
+        });
+        let answer = answer.await.unwrap_or_else(|late| Err(late.into()));
+        if let (false, Err(cause)) = (std::mem::replace(&mut self.is_silent, answer.is_err()), &answer) {
+            let how = if self.tls { "over TLS" } else { "without TLS" };
+            tracing::info!("the peer at {:?} does not answer {how}: {:?}", self.address, cause.to_string());
+        }
+        answer.ok()
+    }
+}
+
+impl RespLine {
+    /// The connection is put back only if it answered.
+    async fn ask_once(&mut self) -> Result<Health, Box<dyn Error + Send + Sync>> {
+        let mut kept = match self.connection.take().filter(|(_, made)| made.elapsed() < self.lifetime) {
+            Some(kept) => kept,
+            None => {
+                // The certificate goes unchecked: nothing secret is sent, and no answer can lead to a duplicate.
+                let url = if self.tls {
+                    format!("rediss://{}/#insecure", self.address)
+                } else {
+                    format!("redis://{}", self.address)
+                };
+                // CLIENT SETINFO would need the password.
+                let nameless = RedisConnectionInfo::default().set_skip_set_lib_name();
+                let client = redis::Client::open(url.into_connection_info()?.set_redis_settings(nameless))?;
+                let unhurried =
+                    redis::AsyncConnectionConfig::new().set_response_timeout(None).set_connection_timeout(None);
+                (client.get_multiplexed_async_connection_with_config(&unhurried).await?, Instant::now())
+            }
+        };
+        let text: String = redis::cmd("SENTINEL").arg("HEALTH").query_async(&mut kept.0).await?;
+        self.connection = Some(kept);
+        Ok(serde_json::from_str(&text)?)
+    }
+}

@@ -1,0 +1,209 @@
+//! Segment IDs. [`Segments`] answers requests from the [`Table`], and a [`Shard`] refills that from the store.
+
+mod admin;
+mod health;
+mod lookup;
+mod queue;
+mod refill;
+mod reserver;
+mod shard;
+mod sync;
+mod table;
+mod tag;
+mod witness;
+
+use std::pin::pin;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+
+use leafd_core::segment::{DEFAULT_TAG, Kind, Life, ReservationNumber, Spans, TagName, Want};
+use leafd_core::{Cause, Code, Refusal};
+use tokio::sync::{Semaphore, oneshot};
+
+pub use self::admin::TagInfo;
+pub use self::health::StoreHealth;
+pub use self::lookup::read_each;
+use self::refill::Refiller;
+pub use self::reserver::Reserver;
+pub use self::shard::Shard;
+pub use self::table::{Sought, Table, TagCache};
+pub use self::tag::Tag;
+use self::tag::{State, Turn, Waiter};
+pub use self::witness::Witness;
+use crate::arrival::Arrival;
+
+/// The most IDs in one reply.
+pub const MAX_BULK: u64 = 100_000;
+/// The most consecutive IDs in one request.
+pub const MAX_RANGE: u64 = 1_000_000_000;
+/// P5: how many tags may be being loaded ahead of their commands.
+const MOST_EARLY_LOADS: usize = 1024;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum IfMissing {
+    /// But for the default tag, which is made on first use.
+    Refuse,
+    Make,
+}
+
+impl IfMissing {
+    pub fn makes(self, name: &TagName) -> bool {
+        self == Self::Make || name.as_str() == DEFAULT_TAG
+    }
+}
+
+pub struct Segments {
+    pub table: Arc<Table>,
+    pub shard: Arc<Shard>,
+    /// The last [`ReservationNumber`].
+    reservations: Arc<AtomicU64>,
+    early_loads: Arc<Semaphore>,
+}
+
+impl Segments {
+    pub fn new(shard: Shard) -> Arc<Self> {
+        let (table, early_loads) =
+            (Table::new(shard.env.host.random()).into(), Semaphore::new(MOST_EARLY_LOADS).into());
+        Arc::new(Self { table, shard: shard.into(), reservations: Arc::default(), early_loads })
+    }
+
+    /// Starts the background tasks.
+    pub fn start(&self) {
+        let Self { table, shard, reservations, .. } = self;
+        let refiller = Refiller { shard: shard.clone(), table: table.clone(), reservations: reservations.clone() };
+        (0..shard.env.options.transactions).for_each(|_| shard.env.spawn(refiller.clone().run()));
+        shard.env.spawn(sync::guard_marks(shard.clone(), table.clone()));
+        shard.env.spawn(sync::follow_store(shard.clone(), table.clone()));
+        shard.env.spawn(sync::measure_traffic(shard.clone(), table.clone()));
+        if let Some(witness) = shard.witness.clone() {
+            shard.env.spawn(witness.keep_up(shard.local.clone(), shard.verdict.clone()));
+        }
+    }
+
+    /// For a request that has just come.
+    pub fn arrival(&self) -> Arrival {
+        Arrival::new(ReservationNumber(self.reservations.load(SeqCst)))
+    }
+
+    /// The request path: one lock, and no wait. `Ok(None)` means that the request needs [`Self::take`].
+    #[inline(always)]
+    pub fn try_take(&self, tag: &Arc<Tag>, want: Want, arrival: Arrival) -> Result<Option<Spans>, Refusal> {
+        self.take_buffered(tag, &mut tag.state.lock(), want, arrival)
+    }
+
+    /// Loads the tag and waits for a refill, as far as needed. [`Tag::numbering`] turns the spans into IDs.
+    pub async fn take(
+        &self,
+        name: &TagName,
+        want: Want,
+        if_missing: IfMissing,
+        arrival: Arrival,
+    ) -> Result<(Arc<Tag>, Spans), Refusal> {
+        // P4: even a request that has given up waiting is served from the buffer.
+        if let Some(tag) = self.table.get(name.as_bytes())
+            && let Some(spans) = self.try_take(&tag, want, arrival)?
+        {
+            return Ok((tag, spans));
+        }
+        let work = async {
+            loop {
+                let (tag, makes) = match self.table.get(name.as_bytes()) {
+                    Some(tag) => (tag, false),
+                    None => Box::pin(self.load(name, if_missing)).await?,
+                };
+                let (reply, answer) = oneshot::channel();
+                {
+                    let state = &mut *tag.state.lock();
+                    if let Life::Retired = state.life {
+                        continue;
+                    }
+                    if let Some(spans) = self.take_buffered(&tag, state, want, arrival)? {
+                        return Ok((tag.clone(), spans));
+                    }
+                    self.shard.env.stats.waits.inc();
+                    state.backlog().waiters.push_back(Waiter { want, came_after: arrival.came_after, makes, reply });
+                    self.shard.queue.schedule(&tag, state);
+                }
+                match answer.await {
+                    // The tag left the table, or the store, while this request waited.
+                    Err(_) => {}
+                    Ok(Err(refusal)) if refusal.code == Code::NoTag && if_missing.makes(name) => {}
+                    Ok(answer) => return answer.map(|spans| (tag, spans)),
+                }
+            }
+        };
+        // Thousands of requests may wait at once. Unpinned, `work` would be copied by each function it goes through.
+        self.shard.patiently(arrival, pin!(work)).await
+    }
+
+    /// Says that commands further down a pipeline will ask for `count` IDs. Their tag is loaded now rather than in
+    /// its turn, and on a strict tag they share the reservation that is about to begin.
+    pub fn expect(self: &Arc<Self>, name: &[u8], count: u64, if_missing: IfMissing) {
+        let note = move |segments: &Self, (tag, makes): (Arc<Tag>, bool)| {
+            let state = &mut *tag.state.lock();
+            if tag.kind().is_none_or(|kind| *kind == Kind::Strict) && !matches!(state.life, Life::Retired) {
+                let backlog = state.backlog();
+                backlog.expected = backlog.expected.saturating_add(count);
+                backlog.expected_makes |= makes;
+                segments.shard.queue.schedule(&tag, state);
+            }
+        };
+        if let Some(tag) = self.table.get(name) {
+            note(self, (tag, false));
+        } else if let (Ok(name), Ok(permit)) = (TagName::parse(name), self.early_loads.clone().try_acquire_owned()) {
+            let segments = self.clone();
+            self.shard.env.spawn(async move {
+                if let Ok(loaded) = segments.shard.patiently(segments.arrival(), segments.load(&name, if_missing)).await
+                {
+                    note(&segments, loaded);
+                }
+                drop(permit);
+            });
+        }
+    }
+
+    /// Whether a request for one ID could be answered, as far as can be told without taking one.
+    pub async fn check(&self, name: &TagName) -> Result<(), Refusal> {
+        if self.table.get(name.as_bytes()).and_then(|tag| tag.status()).is_some_and(|status| status.buffered > 0) {
+            return Ok(());
+        }
+        self.shard.trouble().map_or(Ok(()), |trouble| Err(Cause::Store.try_again(trouble)))?;
+        let rows = self.rows(name, self.arrival()).await?;
+        if rows.exists() || !IfMissing::Refuse.makes(name) {
+            rows.check_servable(name, self.shard.local.mark(name))?;
+        }
+        match rows.own.kind.left(rows.next()) {
+            0 => Err(Code::Exhausted.because(format!("tag '{name}' has no IDs left"))),
+            _ => Ok(()),
+        }
+    }
+
+    #[inline(always)]
+    fn take_buffered(
+        &self,
+        tag: &Arc<Tag>,
+        state: &mut State,
+        want: Want,
+        arrival: Arrival,
+    ) -> Result<Option<Spans>, Refusal> {
+        let Some(supply) = state.life.supply() else { return Ok(None) };
+        let spans = supply.take(&tag.name, want, arrival.came_after, || self.shard.env.host.monotonic())?;
+        if state.turn == Turn::Idle && supply.wants_prefetch() {
+            self.shard.queue.schedule(tag, state);
+        }
+        Ok(spans)
+    }
+
+    /// Puts the name in the table, but only once it is known to be servable. Says too whether it has to be made.
+    async fn load(&self, name: &TagName, if_missing: IfMissing) -> Result<(Arc<Tag>, bool), Refusal> {
+        let mut rows = self.shard.look_up(name, if_missing.makes(name)).await?;
+        let makes = !rows.exists() && if_missing.makes(name);
+        if makes {
+            self.admit_auto_tag(name).await?;
+        } else {
+            self.add_namesake(name, &mut rows).await;
+            rows.check_servable(name, self.shard.local.mark(name))?;
+        }
+        Ok((self.table.entry(name).await, makes))
+    }
+}

@@ -1,0 +1,202 @@
+//! One tag in memory: its [`Life`], and whatever waits for its next transaction.
+
+use std::collections::VecDeque;
+use std::mem::take;
+use std::sync::OnceLock;
+use std::time::Duration;
+
+use leafd_core::Refusal;
+use leafd_core::segment::{
+    Action, Demand, Job, Kind, Life, NewTag, ReservationNumber, Spans, Supply, TagName, TagStatus, Want,
+};
+use parking_lot::Mutex;
+use tokio::sync::{OwnedSemaphorePermit, oneshot};
+
+use super::health::Retrying;
+use super::reserver::{Committed, Outcome};
+use crate::host::Host;
+
+pub struct Tag {
+    pub name: TagName,
+    /// Set by the first reservation. A tag whose kind changes is retired and loaded anew.
+    kind: OnceLock<Kind>,
+    pub(super) state: Mutex<State>,
+}
+
+pub(super) struct State {
+    pub life: Life<Committed>,
+    pub turn: Turn,
+    /// Boxed, since most tags have none.
+    pub backlog: Option<Box<Backlog>>,
+}
+
+/// A tag is in one transaction at a time, so results apply in the store's order.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Turn {
+    Idle,
+    /// In the refill queue, under this number.
+    Queued(Lane, u64),
+    /// In a transaction, or resting after one that failed.
+    Running,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Lane {
+    Callers,
+    /// Prefetches, and checks of stale tags.
+    Background,
+}
+
+#[derive(Default)]
+pub(super) struct Backlog {
+    pub waiters: VecDeque<Waiter>,
+    pub changes: VecDeque<Change>,
+    /// The last turn went to a change. Refills and changes take turns, so that neither can starve the other.
+    changed_last: bool,
+    /// IDs for commands that are in a pipeline behind one that waits.
+    pub expected: u64,
+    /// One of those commands found the tag missing, and may make it.
+    pub expected_makes: bool,
+    /// The rows may have changed since the tag last had a transaction.
+    pub is_stale: bool,
+    pub retry: Option<Retry>,
+    /// Held until the tag's first transaction is over.
+    _place: Option<OwnedSemaphorePermit>,
+}
+
+pub(super) struct Waiter {
+    pub want: Want,
+    pub came_after: ReservationNumber,
+    /// It found the tag missing, and may make it.
+    pub makes: bool,
+    pub reply: oneshot::Sender<Result<Spans, Refusal>>,
+}
+
+/// A job that reserves nothing. The answer says whether it made the tag.
+pub(super) struct Change {
+    pub job: Job,
+    pub reply: oneshot::Sender<Result<bool, Refusal>>,
+}
+
+/// The tag's last transaction failed.
+pub(super) struct Retry {
+    pub pause: Duration,
+    pub _retrying: Retrying,
+}
+
+impl Tag {
+    pub(super) fn new(name: TagName, place: OwnedSemaphorePermit) -> Self {
+        let backlog = Some(Box::new(Backlog { _place: Some(place), ..Backlog::default() }));
+        Self {
+            name,
+            kind: OnceLock::new(),
+            state: Mutex::new(State { life: Life::Loading, turn: Turn::Idle, backlog }),
+        }
+    }
+
+    /// Turns the positions that the tag has given into IDs.
+    pub fn numbering(&self) -> &Kind {
+        self.kind().expect("a tag that has given positions has a kind")
+    }
+
+    /// `None` while it is loading.
+    pub fn kind(&self) -> Option<&Kind> {
+        self.kind.get()
+    }
+
+    /// IDs given so far, and IDs a second. Cheap enough to ask of every tag.
+    pub fn traffic(&self) -> (u64, u64) {
+        self.state.lock().life.supply().map_or((0, 0), |supply| (supply.traffic.served(), supply.traffic.rate()))
+    }
+
+    /// `None` unless the tag is serving.
+    pub fn status(&self) -> Option<TagStatus> {
+        Some(self.state.lock().life.supply()?.status(&self.name))
+    }
+
+    /// Takes in a reservation, and serves the waiters from it in order, before any newcomer can: none starves.
+    pub(super) fn deliver(&self, outcome: Outcome, number: ReservationNumber, host: &dyn Host) {
+        let (kind, state) = (self.kind.get_or_init(|| outcome.rows.own.kind.clone()), &mut *self.state.lock());
+        if let Life::Loading = state.life {
+            state.life = Life::Serving(Supply::new(kind.clone()));
+        }
+        let Some(supply) = state.life.supply() else { return };
+        supply.add(&outcome.rows, outcome.range, number);
+        let Some(backlog) = &mut state.backlog else { return };
+        backlog._place = None;
+        for waiter in take(&mut backlog.waiters).into_iter().filter(|waiter| !waiter.reply.is_closed()) {
+            match supply.take(&self.name, waiter.want, waiter.came_after, || host.monotonic()).transpose() {
+                Some(answer) => drop(waiter.reply.send(answer)),
+                None => backlog.waiters.push_back(waiter),
+            }
+        }
+    }
+}
+
+impl State {
+    /// P5: callers give up in about the order they came, so clearing from the front leaves only those who wait.
+    pub fn backlog(&mut self) -> &mut Backlog {
+        let backlog = self.backlog.get_or_insert_default();
+        while backlog.waiters.pop_front_if(|waiter| waiter.reply.is_closed()).is_some() {}
+        while backlog.changes.pop_front_if(|change| change.reply.is_closed()).is_some() {}
+        backlog
+    }
+
+    /// The lane that the tag belongs in, if it needs a transaction.
+    pub fn lane(&mut self) -> Option<Lane> {
+        let (has_callers, is_stale) = if self.backlog.is_some() {
+            let Backlog { waiters, changes, expected, is_stale, .. } = self.backlog();
+            (!waiters.is_empty() || !changes.is_empty() || *expected > 0, *is_stale)
+        } else {
+            (false, false)
+        };
+        if has_callers {
+            Some(Lane::Callers)
+        } else {
+            (self.life.supply()?.wants_prefetch() || is_stale).then_some(Lane::Background)
+        }
+    }
+
+    /// The job for the tag's turn, with the change that it is for unless it is a refill.
+    pub fn next_job(&mut self, auto_tag: &NewTag) -> (Job, Option<Change>) {
+        let wants_prefetch = self.life.supply().is_some_and(|supply| supply.wants_prefetch());
+        let backlog = self.backlog();
+        let refill_is_next =
+            backlog.changed_last && (wants_prefetch || !backlog.waiters.is_empty() || backlog.expected > 0);
+        let change = backlog.changes.pop_front_if(|_| !refill_is_next);
+        backlog.changed_last = change.is_some();
+        (change.as_ref().map_or_else(|| self.refill(auto_tag), |change| change.job.clone()), change)
+    }
+
+    /// The reservation that would satisfy all who wait, and the tag's traffic. For a tag that is only stale, a check.
+    fn refill(&mut self, auto_tag: &NewTag) -> Job {
+        let backlog = self.backlog.get_or_insert_default();
+        backlog.waiters.retain(|waiter| !waiter.reply.is_closed());
+        backlog.is_stale = false;
+        let (expected, expected_makes) = (take(&mut backlog.expected), take(&mut backlog.expected_makes));
+        let makes = expected_makes || backlog.waiters.iter().any(|waiter| waiter.makes);
+        let wants =
+            backlog.waiters.iter().map(|waiter| waiter.want).chain((expected > 0).then_some(Want::UpTo(expected)));
+        let (buffered, target, floor) =
+            self.life.supply().map_or((0, 0, 0), |supply| (supply.buffered(), supply.traffic.target(), supply.floor()));
+        let demand = Demand { needs: wants.map(|want| want.need(buffered)).collect(), target };
+        let reserves = !demand.needs.is_empty() || self.life.supply().is_some_and(|supply| supply.wants_prefetch());
+        let action = if reserves { Action::Reserve(demand) } else { Action::Check };
+        Job { make: makes.then(|| auto_tag.clone()), action, floor }
+    }
+
+    pub fn refuse_waiters(&mut self, refusal: &Refusal) {
+        for waiter in self.backlog().waiters.drain(..) {
+            let _ = waiter.reply.send(Err(refusal.clone()));
+        }
+    }
+
+    /// Returns how many IDs the tag has given.
+    pub fn retire(&mut self, refusal: Option<&Refusal>) -> u64 {
+        if let Some(refusal) = refusal {
+            self.refuse_waiters(refusal);
+        }
+        self.backlog = None;
+        std::mem::replace(&mut self.life, Life::Retired).supply().map_or(0, |supply| supply.traffic.served())
+    }
+}

@@ -1,0 +1,7 @@
+//! Snowflake IDs. The [`Issuer`] gives them, as far as the [`WorkerDriver`] permits.
+
+mod driver;
+mod issuer;
+
+pub use self::driver::{WorkerDriver, WorkerStatus, list_workers};
+pub use self::issuer::{Issuer, WorkerInfo};
