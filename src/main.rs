@@ -8,12 +8,25 @@ use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
 fn main() -> ExitCode {
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    give_back_large_blocks();
     match run() {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             eprintln!("leafd: {error}");
             ExitCode::FAILURE
         }
+    }
+}
+
+/// Once a large block has been freed, glibc keeps blocks of that size for reuse. Under clients that never read, that
+/// took the peak from about 300 MiB to as much as 420, past the limits on backlogs.
+#[cfg(all(target_os = "linux", target_env = "gnu"))]
+fn give_back_large_blocks() {
+    // SAFETY: these only set two of the allocator's numbers, and no other thread is running yet.
+    unsafe {
+        libc::mallopt(libc::M_MMAP_THRESHOLD, 1 << 20);
+        libc::mallopt(libc::M_TRIM_THRESHOLD, 2 << 20);
     }
 }
 
