@@ -110,7 +110,7 @@ fn a_dead_peers_old_report_does_not_hold_a_node_up_for_as_long_as_etcd_is_down()
 }
 
 #[test]
-fn a_restart_with_the_clock_a_little_behind_waits_the_mark_out() {
+fn a_restart_with_the_clock_a_little_behind_waits_the_used_time_out() {
     let (cluster, clock) = (Cluster::start(), FakeClock::default());
     let mut node = cluster.node().clock(&clock).start();
     let last = retried(&node, "SNOWID").id();
@@ -143,7 +143,7 @@ fn a_restart_with_the_clock_far_behind_answers_clock_until_it_is_put_right() {
 }
 
 #[test]
-fn a_mark_a_year_ahead_is_given_up_on_an_admins_word() {
+fn a_used_time_a_year_ahead_is_given_up_on_an_admins_word() {
     let (cluster, clock) = (Cluster::start(), FakeClock::offset_ms(YEAR_MS));
     let mut node = cluster.node().clock(&clock).flag("--worker-range", "0-1").start();
     let future = once_a_year_ahead(&mut node, &clock);
@@ -155,7 +155,7 @@ fn a_mark_a_year_ahead_is_given_up_on_an_admins_word() {
 }
 
 #[test]
-fn a_mark_a_year_ahead_is_given_up_when_a_peer_vouches_for_the_clock() {
+fn a_used_time_a_year_ahead_is_given_up_when_a_peer_vouches_for_the_clock() {
     let (cluster, clock) = (Cluster::start(), FakeClock::offset_ms(YEAR_MS));
     let mut node = cluster.node().clock(&clock).start();
     let future = once_a_year_ahead(&mut node, &clock);
@@ -166,7 +166,7 @@ fn a_mark_a_year_ahead_is_given_up_when_a_peer_vouches_for_the_clock() {
 }
 
 #[test]
-fn a_pinned_workers_mark_is_never_given_up() {
+fn a_pinned_workers_used_time_is_never_given_up() {
     let (cluster, clock) = (Cluster::start(), FakeClock::offset_ms(YEAR_MS));
     let mut node = cluster.node().clock(&clock).flag("--worker-id", "4").start();
     once_a_year_ahead(&mut node, &clock);

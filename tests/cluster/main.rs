@@ -3,6 +3,8 @@
 #[allow(dead_code, unused_macros, reason = "this suite needs only some of the server suite's helpers")]
 #[path = "../server/common.rs"]
 mod common;
+#[path = "../server/scenarios.rs"]
+mod scenarios;
 
 mod access;
 mod clocks;
@@ -13,6 +15,8 @@ mod leaps;
 mod outages;
 mod pairing;
 mod script;
+mod starts;
 mod tags;
+mod waste;
 mod witness;
 mod workers;

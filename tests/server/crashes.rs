@@ -23,7 +23,7 @@ fn kill_twenty_times(mut node: Node) {
     let snowflakes = Load::start(&at, 2, &["SNOWID", "MSNOWID 200"]);
     for round in 0..20 {
         segments.wait_for(1 + round * 7 % 40);
-        // The other kills land while the node is still waiting out its used mark.
+        // The other kills land while the node is still waiting out its used time.
         if round % 2 == 0 {
             snowflakes.wait_for(5);
         }

@@ -2,6 +2,7 @@
 
 #[macro_use]
 mod common;
+mod scenarios;
 
 mod accounts;
 mod buffer;
@@ -16,13 +17,17 @@ mod lifecycle;
 mod moves;
 mod outages;
 mod protocol;
+mod queues;
 mod rewinds;
 mod scrambled;
 mod segments;
 mod settings;
 mod snowflake;
+mod starts;
 mod strict;
 mod strided;
 mod tags;
 mod uuids;
+mod waits;
+mod waste;
 mod workers;

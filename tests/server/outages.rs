@@ -2,8 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use leafd_support::{Database, Engine, Load, Node, NodeBuilder, Proxy, eventually, leafd, within};
-use rustix::process::{Pid, Resource, Rlimit, getrlimit, prlimit};
+use leafd_support::{Database, Engine, Load, Node, Proxy, eventually, leafd, within};
 
 use crate::common::{TWO_SECONDS_OR_SO, assert_rising, assert_safe, buffered, drain, max_id, nodes, one_node, retried};
 
@@ -127,8 +126,7 @@ fn a_commit_whose_answer_is_lost_serves_nothing(engine: Engine) {
 fn commits_are_cut(engine: Engine, cut: fn(&Proxy, &'static str)) {
     let database = Database::start(engine);
     let network = Proxy::to(database.addr());
-    let in_clear = if engine == Engine::MySql { "ssl-mode=DISABLED" } else { "sslmode=disable" };
-    let node = leafd!().flag("--store", format!("{}?{in_clear}", database.url_via(network.addr()))).start();
+    let node = leafd!().flag("--store", database.url_in_clear_via(network.addr())).start();
     serves_nothing_new_during(&node, |on| if on { cut(&network, "COMMIT") } else { network.heal() });
 }
 
@@ -154,37 +152,26 @@ fn a_commit_that_postgres_refuses_serves_nothing() {
     serves_nothing_new_during(&node, |on| drop(database.sql(if on { spoil } else { mend })));
 }
 
-/// A limit on file size stands in for a full disk, since it needs no mount and so no privilege.
-fn with_fillable_disk() -> NodeBuilder {
-    leafd!().under(&["sh", "-c", "trap '' XFSZ; exec \"$@\"", "sh"])
-}
-
-fn fill_disk(node: &Node, full: bool) {
-    let usual = getrlimit(Resource::Fsize);
-    let limit = if full { Rlimit { current: Some(0), ..usual } } else { usual };
-    prlimit(Pid::from_raw(node.pid() as i32), Resource::Fsize, limit).unwrap();
-}
-
 #[test]
 fn a_full_disk_under_the_embedded_store_serves_nothing() {
-    let node = with_fillable_disk().start();
-    serves_nothing_new_during(&node, |on| fill_disk(&node, on));
+    let node = leafd!().with_fillable_disk().start();
+    serves_nothing_new_during(&node, |on| node.fill_disk(on));
 }
 
 fn a_full_disk_under_the_nodes_marks_serves_nothing(engine: Engine) {
     let database = Database::start(engine);
-    let node = with_fillable_disk().store(&database).start();
-    serves_nothing_new_during(&node, |on| fill_disk(&node, on));
+    let node = leafd!().with_fillable_disk().store(&database).start();
+    serves_nothing_new_during(&node, |on| node.fill_disk(on));
 }
 
 #[test]
-fn a_full_disk_stops_snowflake_ids_at_the_used_mark() {
-    let mut node = with_fillable_disk().start();
+fn a_full_disk_stops_snowflake_ids_at_the_used_time() {
+    let mut node = leafd!().with_fillable_disk().start();
     let load = Load::start(&[node.addr()], 1, &["SNOWID"]);
     load.wait_for(5);
-    fill_disk(&node, true);
+    node.fill_disk(true);
     load.wait_for_error("TRYAGAIN");
-    fill_disk(&node, false);
+    node.fill_disk(false);
     load.wait_for(5);
     node.restart();
     load.wait_for(5);

@@ -2,9 +2,13 @@
 
 use leafd_support::{Database, Engine, Load, eventually, leafd, within};
 
-use crate::common::{TWO_SECONDS_OR_SO, assert_safe, max_id, one_node, retried};
+use crate::common::{TWO_SECONDS_OR_SO, assert_safe, max_id, nodes, one_node, retried};
 
-on_every_database!(a_restore_while_the_node_is_down_repeats_nothing, a_counter_lowered_by_hand_repeats_nothing);
+on_every_database!(
+    a_restore_while_the_node_is_down_repeats_nothing,
+    a_counter_lowered_by_hand_repeats_nothing,
+    a_strict_tag_goes_on_above_a_raise_that_the_store_has_lost,
+);
 on_database_servers!(a_restore_under_load_repeats_nothing);
 
 const ALARM: &str = "rewind";
@@ -32,6 +36,31 @@ fn a_counter_lowered_by_hand_repeats_nothing(engine: Engine) {
     node.kill();
     database.sql("UPDATE leaf_alloc SET max_id = 1");
     assert!(leafd!().store(&database).start().call("NEXTID t").id() > last);
+}
+
+fn a_strict_tag_goes_on_above_a_raise_that_the_store_has_lost(engine: Engine) {
+    const FLOOR: i64 = 1_000_000_000_000;
+    let (database, [mut raiser, survivor]) = nodes(engine);
+    raiser.call("TAG CREATE strict STRICT").ok();
+    raiser.call("TAG CREATE plain STEP 1000000").ok();
+    assert_eq!(["NEXTID strict", "NEXTID plain"].map(|command| survivor.call(command).id()), [1, 1]);
+    let old = database.sql("SELECT floor_id, high_id FROM leafd_tags WHERE tag = 'strict'").remove(0);
+
+    // An ID of the strict tag would raise the survivor's own mark, so the plain tag shows when it has caught up.
+    raiser.call(&format!("TAG RAISE strict {FLOOR}")).ok();
+    raiser.call(&format!("TAG RAISE plain {FLOOR}")).ok();
+    eventually("the raises to spread", || retried(&survivor, "NEXTID plain").id() > FLOOR);
+    raiser.kill();
+    database.sql(&format!("UPDATE leafd_tags SET floor_id = {}, high_id = {} WHERE tag = 'strict'", old[0], old[1]));
+
+    within(TWO_SECONDS_OR_SO, "the strict tag to be served", || match survivor.call("NEXTID strict") {
+        refusal if refusal.code() == Some("TRYAGAIN") => false,
+        served => {
+            assert!(served.id() > FLOOR, "{served:?} is below the raise");
+            true
+        }
+    });
+    survivor.wait_for_alarm(ALARM);
 }
 
 fn a_restore_under_load_repeats_nothing(engine: Engine) {

@@ -1,10 +1,11 @@
 //! The `TAG` command, and how changes reach other nodes.
 
+use std::thread;
 use std::time::Instant;
 
-use leafd_support::{Engine, Load, Reply, eventually, leafd, within};
+use leafd_support::{Database, Engine, Load, Reply, eventually, leafd, within};
 
-use crate::common::{TWO_SECONDS_OR_SO, assert_names, assert_safe, drain, max_id, nodes, one_node};
+use crate::common::{TWO_SECONDS_OR_SO, assert_names, assert_safe, drain, max_id, nodes, one_node, retried};
 
 on_every_database!(
     create_writes_a_row_that_leaf_can_read,
@@ -203,4 +204,41 @@ fn info_is_a_map_in_resp3() {
     let node = leafd!().start();
     let replies = node.client().pipeline(&["HELLO 3", "NEXTID", "TAG INFO default", "WORKER INFO", "SNOWINFO 1"]);
     assert!(replies[2..].iter().all(|reply| matches!(reply, Reply::Map(_))), "{replies:?}");
+}
+
+#[test]
+fn a_tag_that_was_loaded_while_an_incr_waited_to_make_it_can_still_be_disabled() {
+    let database = Database::start(Engine::Postgres);
+    // Row policies don't bind an account that may do everything.
+    database.sql("CREATE USER app PASSWORD 'app-secret'; GRANT ALL ON SCHEMA public TO app");
+    let builder = leafd!().flag("--store", database.url_as("app", "app-secret"));
+    let (node, other) = (builder.start(), builder.start());
+    // Whatever reads the whole table, as counting the tags does, waits at the row 'gate' for an advisory lock.
+    let mut gate = database.session();
+    gate.sql(
+        "INSERT INTO leaf_alloc (biz_tag, step) VALUES ('gate', 1);
+         CREATE FUNCTION pass() RETURNS boolean LANGUAGE plpgsql
+             AS 'BEGIN PERFORM pg_advisory_xact_lock_shared(1); RETURN true; END';
+         CREATE POLICY gate ON leaf_alloc USING (biz_tag <> 'gate' OR pass());
+         ALTER TABLE leaf_alloc ENABLE ROW LEVEL SECURITY, FORCE ROW LEVEL SECURITY;
+         SELECT pg_advisory_lock(1)",
+    );
+
+    let (mut first, mut second) = (node.client(), node.client());
+    let replies = thread::scope(|scope| {
+        let slow = scope.spawn(|| first.call("INCR t"));
+        eventually("the first INCR to wait for the count", || {
+            slow.is_finished() || gate.sql("SELECT COUNT(*) FROM pg_locks WHERE NOT granted") != [["0"]]
+        });
+        // So large a step that no refill comes upon the change below.
+        gate.sql("INSERT INTO leaf_alloc (biz_tag, step) VALUES ('t', 1000000) ON CONFLICT DO NOTHING");
+        let quick = second.call("INCR t");
+        gate.sql("SELECT pg_advisory_unlock(1)");
+        [slow.join().unwrap(), quick]
+    });
+    assert!(replies.iter().all(|reply| reply.code().is_none_or(|code| code == "TRYAGAIN")), "{replies:?}");
+    retried(&node, "INCR t").id();
+
+    retried(&other, "TAG DISABLE t").ok();
+    within(TWO_SECONDS_OR_SO, "the tag to be refused", || node.call("INCR t").code() == Some("DISABLED"));
 }

@@ -90,6 +90,12 @@ impl Database {
         }
     }
 
+    /// As [`url_via`](Self::url_via), without TLS, so that a proxy can read the statements.
+    pub fn url_in_clear_via(&self, address: SocketAddr) -> String {
+        let in_clear = if self.engine == Engine::MySql { "ssl-mode=DISABLED" } else { "sslmode=disable" };
+        format!("{}?{in_clear}", self.url_via(address))
+    }
+
     pub fn url_as(&self, user: &str, password: &str) -> String {
         self.url().replacen(&format!("{}:{}", Self::USER, Self::PASSWORD), &format!("{user}:{password}"), 1)
     }

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, ExitStatus};
 use std::sync::Arc;
 
-use rustix::process::Signal;
+use rustix::process::{Pid, Resource, Rlimit, Signal, getrlimit, prlimit};
 use tempfile::TempDir;
 
 use crate::{Client, Database, Etcd, FakeClock, Port, Process, Reply, eventually};
@@ -74,6 +74,11 @@ impl NodeBuilder {
     pub fn under(mut self, wrapper: &[&str]) -> Self {
         self.program.splice(0..0, wrapper.iter().map(OsString::from));
         self
+    }
+
+    /// Lets the node live through [`Node::fill_disk`].
+    pub fn with_fillable_disk(self) -> Self {
+        self.under(&["sh", "-c", "trap '' XFSZ; exec \"$@\"", "sh"])
     }
 
     /// Starts the node and waits for its ready line.
@@ -246,6 +251,13 @@ impl Node {
     /// SIGCONT.
     pub fn thaw(&mut self) {
         self.process.thaw();
+    }
+
+    /// A limit on file size stands in for a full disk, since it needs no mount and so no privilege.
+    pub fn fill_disk(&self, full: bool) {
+        let usual = getrlimit(Resource::Fsize);
+        let limit = if full { Rlimit { current: Some(0), ..usual } } else { usual };
+        prlimit(Pid::from_raw(self.pid() as i32), Resource::Fsize, limit).unwrap();
     }
 
     /// Starts again on the same directory and ports, after `kill -9` if it is still running.
