@@ -85,9 +85,9 @@ pub async fn take_blocks(
 
 /// The counters that `commands` both read and take from.
 async fn survey(commands: &[u8], limits: &Limits) -> Result<BTreeMap<TagName, Usage>, Refusal> {
-    // There may be millions of keys, so the first pass keeps only a short hash of each.
+    // There may be millions of keys, so the first pass keeps only a hash of each.
     let hasher = foldhash::fast::RandomState::default();
-    let hash = |key: &[u8]| hasher.hash_one(key) as u32;
+    let hash = |key: &[u8]| hasher.hash_one(key);
     let (mut read, mut taken) = (HashSet::new(), HashSet::new());
     for_each_effect(commands, limits, |key, effect, _| match effect {
         Effect::Read(_) => _ = read.insert(hash(key)),
