@@ -44,7 +44,7 @@ impl PairingDriver {
         };
         stop.run_until_cancelled(rounds).await;
         if self.shard.env.options.has_etcd {
-            let _ = self.shard.store.registry().withdraw(&format!("{NODES}{}", self.issuer.presence().node)).await;
+            let _ = self.shard.store.registry().withdraw_node(self.issuer.presence().node).await;
         }
     }
 

@@ -89,12 +89,13 @@ impl Local {
     pub fn raise_mark(&self, name: &TagName, to: Mark) -> bool {
         let state = &mut *self.state.lock();
         let old = state.marks.get(name).copied().unwrap_or_default();
-        if old.raised_to(to) != old {
-            state.marks.insert(name.clone(), old.raised_to(to));
+        let new = old.raised_to(to);
+        if new != old {
+            state.marks.insert(name.clone(), new);
             state.version += 1;
             state.unsaved.insert(name.clone(), state.version);
         }
-        old.raised_to(to) != old
+        new != old
     }
 
     /// Up to `count` marks, in order of name.

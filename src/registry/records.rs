@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use leafd_core::Fault;
 use leafd_core::records::{Entry, Presence, json};
+use leafd_core::{Fault, Token};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -60,8 +60,16 @@ impl dyn Registry {
     }
 
     pub async fn announce_node(&self, node: &Presence, lease: Duration) -> Result<(), Fault> {
-        self.announce(&format!("{NODES}{}", node.node), &json(node), lease).await
+        self.announce(&node_key(node.node), &json(node), lease).await
     }
+
+    pub async fn withdraw_node(&self, node: Token) -> Result<(), Fault> {
+        self.withdraw(&node_key(node)).await
+    }
+}
+
+fn node_key(node: Token) -> String {
+    format!("{NODES}{node}")
 }
 
 fn parse<T: DeserializeOwned>(key: &str, text: String) -> Result<Entry<T>, Fault> {

@@ -34,7 +34,8 @@ impl Segments {
 
     /// Redis's SET: makes the tag or, unless `only_new`, raises it. Says whether it did either.
     pub async fn set(&self, name: &TagName, value: u64, only_new: bool, arrival: Arrival) -> Result<bool, Refusal> {
-        let (current, kind) = match self.given(name.as_bytes()) {
+        let given = self.table.get(name.as_bytes()).and_then(|tag| Some((tag.last_given()?, tag.numbering().clone())));
+        let (current, kind) = match given {
             // Only the row knows how far the other nodes have taken a strict tag.
             Some((id, kind)) if only_new || kind != Kind::Strict => (Some(id), kind),
             _ => self.rows(name, arrival).await.map(|rows| (last_reserved(&rows), rows.own.kind))?,
@@ -59,7 +60,7 @@ impl Segments {
 
     /// The last ID that this node gave, or the ID below the floor if that was raised since.
     pub fn last_given(&self, name: &[u8]) -> Option<u64> {
-        self.given(name).map(|(id, _)| id)
+        self.table.get(name)?.last_given()
     }
 
     /// Redis's GET: the last ID that this node gave, else the last that anyone reserved.
@@ -77,7 +78,7 @@ impl Segments {
 
     pub async fn info(&self, name: &TagName, arrival: Arrival) -> Result<TagInfo, Refusal> {
         let read = async {
-            let mut rows = self.rows(name, arrival).await?;
+            let mut rows = self.shard.look_up(name, false).await?;
             self.add_namesake(name, &mut rows).await;
             rows.check_exists(name).map(|()| rows)
         };
@@ -112,12 +113,6 @@ impl Segments {
     async fn turn_to_list(&self, arrival: Arrival) -> Result<impl Drop, Refusal> {
         let turn = async { Ok((self.shard.usable().await?, self.shard.lookups.listing.lock().await).1) };
         self.shard.patiently(arrival, turn).await
-    }
-
-    fn given(&self, name: &[u8]) -> Option<(u64, Kind)> {
-        let tag = self.table.get(name)?;
-        let id = tag.state.lock().life.supply()?.last_given()?;
-        Some((id, tag.numbering().clone()))
     }
 
     /// So that the error for a missing tag can name another spelling.

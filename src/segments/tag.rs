@@ -114,6 +114,10 @@ impl Tag {
         Some(self.state.lock().life.supply()?.status(&self.name))
     }
 
+    pub(super) fn last_given(&self) -> Option<u64> {
+        self.state.lock().life.supply()?.last_given()
+    }
+
     /// Takes in a reservation, and serves the waiters from it in order, before any newcomer can: none starves.
     pub(super) fn deliver(&self, outcome: Outcome, number: ReservationNumber, host: &dyn Host) {
         let (kind, state) = (self.kind.get_or_init(|| outcome.rows.own.kind.clone()), &mut *self.state.lock());
@@ -133,6 +137,12 @@ impl Tag {
     }
 }
 
+impl Backlog {
+    fn wants_ids(&self) -> bool {
+        !self.waiters.is_empty() || self.expected > 0
+    }
+}
+
 impl State {
     /// P5: callers give up in about the order they came, so clearing from the front leaves only those who wait.
     pub fn backlog(&mut self) -> &mut Backlog {
@@ -145,8 +155,8 @@ impl State {
     /// The lane that the tag belongs in, if it needs a transaction.
     pub fn lane(&mut self) -> Option<Lane> {
         let (has_callers, is_stale) = if self.backlog.is_some() {
-            let Backlog { waiters, changes, expected, is_stale, .. } = self.backlog();
-            (!waiters.is_empty() || !changes.is_empty() || *expected > 0, *is_stale)
+            let backlog = self.backlog();
+            (backlog.wants_ids() || !backlog.changes.is_empty(), backlog.is_stale)
         } else {
             (false, false)
         };
@@ -159,10 +169,9 @@ impl State {
 
     /// The job for the tag's turn, with the change that it is for unless it is a refill.
     pub fn next_job(&mut self, auto_tag: &NewTag) -> (Job, Option<Change>) {
-        let wants_prefetch = self.life.supply().is_some_and(|supply| supply.wants_prefetch());
+        let wants_prefetch = self.wants_prefetch();
         let backlog = self.backlog();
-        let refill_is_next =
-            backlog.changed_last && (wants_prefetch || !backlog.waiters.is_empty() || backlog.expected > 0);
+        let refill_is_next = backlog.changed_last && (wants_prefetch || backlog.wants_ids());
         let change = backlog.changes.pop_front_if(|_| !refill_is_next);
         backlog.changed_last = change.is_some();
         (change.as_ref().map_or_else(|| self.refill(auto_tag), |change| change.job.clone()), change)
@@ -180,9 +189,13 @@ impl State {
         let (buffered, target, floor) =
             self.life.supply().map_or((0, 0, 0), |supply| (supply.buffered(), supply.traffic.target(), supply.floor()));
         let demand = Demand { needs: wants.map(|want| want.need(buffered)).collect(), target };
-        let reserves = !demand.needs.is_empty() || self.life.supply().is_some_and(|supply| supply.wants_prefetch());
+        let reserves = !demand.needs.is_empty() || self.wants_prefetch();
         let action = if reserves { Action::Reserve(demand) } else { Action::Check };
         Job { make: makes.then(|| auto_tag.clone()), action, floor }
+    }
+
+    fn wants_prefetch(&mut self) -> bool {
+        self.life.supply().is_some_and(|supply| supply.wants_prefetch())
     }
 
     pub fn refuse_waiters(&mut self, refusal: &Refusal) {

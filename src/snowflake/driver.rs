@@ -99,16 +99,16 @@ impl WorkerDriver {
         let (registry, own) = (self.shard.registry(), self.issuer.presence());
         match call {
             Call::Save => self.shard.local.flush().await?,
-            Call::Read(worker) => return Ok(Answer::Found(registry.read(&format!("{WORKERS}{worker}")).await?)),
+            Call::Read(worker) => return Ok(Answer::Found(registry.read(&key(worker)).await?)),
             Call::ReadAll => return Ok(Answer::All(records(registry).await?, self.peers.workers_in_use())),
             Call::Swap(worker, mut slot, record) => {
-                if !registry.replace(&format!("{WORKERS}{worker}"), &mut slot, record).await? {
+                if !registry.replace(&key(worker), &mut slot, record).await? {
                     return Ok(Answer::Found(slot));
                 }
             }
             Call::ListPeers => self.list_peers(own.node).await?,
             Call::Announce => registry.announce_node(&own, self.shard.env.options.lease).await?,
-            Call::Withdraw => registry.withdraw(&format!("{NODES}{}", own.node)).await?,
+            Call::Withdraw => registry.withdraw_node(own.node).await?,
         }
         Ok(Answer::Done)
     }
@@ -149,6 +149,10 @@ pub async fn list_workers(
         WorkerStatus { worker, alive: record.owner == own || peer.is_some(), skew_ms, record }
     };
     Ok(records.into_iter().map(status).collect())
+}
+
+fn key(worker: WorkerId) -> String {
+    format!("{WORKERS}{worker}")
 }
 
 async fn records(registry: &(dyn Registry + 'static)) -> Result<BTreeMap<WorkerId, Entry<Record>>, Fault> {
