@@ -14,6 +14,7 @@ use leafd_core::{Cause, Code, Fault, Options, Refusal, Time};
 use crate::arrival::Arrival;
 use crate::cluster::pairing::PairingDriver;
 use crate::cluster::peers::{Dial, Health, Peers};
+use crate::cluster::settler::Settler;
 use crate::env::Env;
 use crate::host::Host;
 use crate::local::{Disk, Local, Saved};
@@ -25,6 +26,9 @@ use crate::waiting::Watched;
 
 /// How long a stop waits for the node's last report.
 const LEAVING: Duration = Duration::from_secs(2);
+/// How long a start waits for the node to get on its store's roll, and a stop for it to get off.
+const JOINING: Duration = Duration::from_secs(3);
+const STRIKING_OFF: Duration = Duration::from_secs(1);
 
 /// The world outside.
 pub struct Parts {
@@ -51,6 +55,7 @@ pub struct Node {
     pub segments: Arc<Segments>,
     pub snowflakes: Arc<Issuer>,
     pub peers: Arc<Peers>,
+    pub settler: Arc<Settler>,
     phase: Watched<Phase>,
 }
 
@@ -77,22 +82,21 @@ impl Node {
         let mut worker_state = state.worker;
         if worker_state.is_copy(&directory_id) {
             tracing::info!("this data directory is a copy, so this is a new node with the old one's marks");
-            if pairing.store_needs_new_id() {
-                tracing::warn!("its counters are copies too: they repeat any IDs the original has given since");
-            }
         }
         if worker_state.directory_id != directory_id {
-            worker_state.directory_id = directory_id;
+            worker_state.directory_id.clone_from(&directory_id);
             worker_state.become_new(host.random().into());
         }
 
         let env = Env::new(options, host);
         let local = Arc::new(Local::new(env.clone(), disk, saved));
         let witness = etcd.map(|etcd| Witness::new(env.clone(), etcd));
-        let shard = Shard::new(env.clone(), store, witness, local, pairing.verdict().clone());
+        let shard = Shard::new(env.clone(), store, witness, local, pairing.verdict().clone(), &directory_id);
+        let (segments, snowflakes) = (Segments::new(shard), Issuer::new(env.clone(), worker_state.id));
         let node = Arc::new(Self {
-            segments: Segments::new(shard),
-            snowflakes: Issuer::new(env.clone(), worker_state.id),
+            settler: Settler::new(segments.clone(), snowflakes.clone()),
+            segments,
+            snowflakes,
             peers: Peers::new(env.clone(), dial),
             phase: Watched::new(Phase::Starting),
             env,
@@ -117,8 +121,12 @@ impl Node {
             pairing.publish();
             env.spawn_leaving(driver.run(worker_state));
             self.segments.start();
+            self.settler.start();
             pairing.announce().await;
             env.spawn_leaving(pairing.run());
+            if shard.verdict.lock().tags.allowed().is_ok() {
+                let _ = tokio::time::timeout(JOINING, shard.membership.admitted()).await;
+            }
             self.snowflakes.started().await;
             Phase::Running { since: env.host.wall().into() }
         };
@@ -148,6 +156,7 @@ impl Node {
     pub async fn stop(&self) {
         self.begin_stop();
         let _ = tokio::time::timeout(LEAVING, self.env.stop_tasks()).await;
+        let _ = tokio::time::timeout(STRIKING_OFF, self.settler.leave()).await;
         self.segments.shard.store.close().await;
     }
 
@@ -169,7 +178,7 @@ impl Node {
 
     pub fn health(&self) -> Health {
         let since = if let Phase::Running { since } = *self.phase.lock() { since } else { Time::MAX };
-        let (info, reaches_store) = (self.snowflakes.info(), self.segments.shard.health.trouble().is_none());
+        let (info, reaches_store) = (self.snowflakes.info(), self.segments.shard.trouble().is_none());
         Health { node: info.node, ready: self.readiness().is_ok(), reaches_store, since, wall: info.wall }
     }
 

@@ -18,6 +18,8 @@ macro_rules! alarms {
 }
 
 alarms! {
+    /// The store may have lost commits, so it gives no range.
+    Unsettled = "unsettled",
     /// A tag's row was found below a mark.
     Rewind = "rewind",
     /// The store, the registry and the layout don't belong together.
@@ -34,7 +36,7 @@ alarms! {
     /// The grant can't be extended, and ends soon.
     Grant = "grant",
     Etcd = "etcd",
-    /// Reservations are going on without the witness.
+    /// Allowances can't be raised.
     Witness = "witness",
     EtcdSize = "etcd_size",
     /// The wall clock is behind ID time.

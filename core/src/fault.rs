@@ -10,6 +10,9 @@ pub enum Fault {
     /// Another transaction has the row.
     #[error("{0}")]
     Busy(String),
+    /// This node may not reserve from the store as it is now.
+    #[error("{0}")]
+    Unsettled(String),
     /// The account lacks a privilege.
     #[error("{0}")]
     Denied(String),
@@ -26,6 +29,7 @@ impl From<Fault> for Refusal {
         match fault {
             Fault::Denied(cause) => Code::Invalid.because(format!("this needs a privilege in the store: {cause}")),
             Fault::Rejected(cause) => Code::Invalid.because(format!("the store refuses this: {cause}")),
+            Fault::Unsettled(cause) => Cause::Store.try_again(cause),
             other => Cause::Store.try_again(format!("can't use the store just now: {other}")),
         }
     }

@@ -11,6 +11,7 @@ mod rate;
 pub mod records;
 mod refusal;
 pub mod segment;
+pub mod settling;
 pub mod snowflake;
 mod time;
 mod token;

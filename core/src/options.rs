@@ -17,13 +17,19 @@ pub struct Options {
     /// Where the registry is: etcd's endpoints, or the store. Two lists that share an entry mean the same registry.
     pub registry: Vec<String>,
     pub adopt: bool,
-    /// Where the store is, unless it is the one in the data directory.
+    /// Whether the node listens only on loopback, and so may make a new store unasked.
+    pub is_private: bool,
+    /// The store's URL, without its password.
+    pub store_address: String,
+    /// All that tells where the store is, unless it is the one in the data directory.
     pub shared_store: Option<String>,
     /// How many transactions may be open at once.
     pub transactions: usize,
     pub layout: Layout,
     pub workers: RangeInclusive<u32>,
     pub pinned: Option<WorkerId>,
+    /// Whether the settings name the workers, with a range or a number.
+    pub names_workers: bool,
     /// The least and the most that a grant reaches ahead.
     pub grant: [Duration; 2],
     pub report_interval: Duration,
@@ -46,6 +52,16 @@ impl Options {
         same_name && saved.registry.iter().any(|place| self.registry.contains(place))
     }
 
+    /// P1: Java Leaf's workers are in ZooKeeper, where no node can see them.
+    pub fn check_claim(&self, shares_leafs_table: bool) -> Result<(), String> {
+        if shares_leafs_table && !self.names_workers {
+            return Err("leafd did not make this store's table, so Java Leaf may be using any worker. Restart this \
+                        node with --worker-range set to workers that Leaf doesn't use, such as 512-1023"
+                .into());
+        }
+        Ok(())
+    }
+
     /// The workers that this node may use.
     pub fn usable_workers(&self) -> RangeInclusive<u32> {
         self.pinned.map_or(self.workers.clone(), |worker| worker.0..=worker.0)
@@ -62,11 +78,14 @@ impl Options {
             has_etcd: true,
             registry: vec!["etcd".into()],
             adopt: false,
+            is_private: true,
+            store_address: "db".into(),
             shared_store: Some("db".into()),
             transactions: 1,
             layout: Layout::LEAF,
             workers: 0..=1,
             pinned: None,
+            names_workers: true,
             grant: [Duration::from_secs(3); 2],
             report_interval: Duration::from_secs(1),
             lease: Duration::from_secs(2),

@@ -7,6 +7,9 @@ use serde::{Deserialize, Serialize};
 use crate::snowflake::{Grant, Layout, WorkerId};
 use crate::{Time, Token};
 
+/// The version of the `leafd_*` tables, of the registry's keys, and of what they hold.
+pub const FORMAT: u32 = 2;
+
 /// Which store, registry and layout belong together. With etcd, the store has a copy: each records the other.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Cluster {
@@ -27,6 +30,8 @@ pub struct Presence {
     /// Set while it serves snowflake IDs. That keeps the worker alive, and gives the node's clock a vote.
     pub worker: Option<WorkerId>,
     pub wall: Time,
+    /// The newest [`FORMAT`] that it knows. Nodes of format 1 leave it out.
+    pub format: Option<u32>,
 }
 
 /// A value in the registry, with the exact text that a swap must name to replace it.
@@ -92,11 +97,13 @@ impl WorkerState {
 pub struct StoreState {
     /// Where the store was when this node last served from it, unless it was the embedded one.
     pub shared_store: Option<String>,
+    /// That store's id, if the account could read it.
+    pub store_id: Option<Token>,
     /// A start with `--adopt` has had its effect, and none has gone without the flag since.
     #[serde(default)]
     pub adopted: bool,
     /// The embedded store has been made, so an empty one is damage and not a first start.
     pub has_embedded_store: bool,
-    /// The embedded store was copied along with this state, and must not pass for the original.
+    /// The embedded store was copied along with this state. One of format 1 has no roll that would show it.
     pub embedded_store_is_copy: bool,
 }

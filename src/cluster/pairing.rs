@@ -3,12 +3,13 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use leafd_core::pairing::{Decision, Objection, Pairing, Sides, Verdict};
+use leafd_core::pairing::{Admission, Decision, Objection, Pairing, Sides, Verdict};
 use leafd_core::records::{Cluster, Entry, Presence};
+use leafd_core::segment::Kind;
 use leafd_core::{Alarm, Fault, Token};
 use tokio::time::timeout;
 
-use crate::registry::records::{CLUSTER, NODES, STORE_ID};
+use crate::registry::records::{CLUSTER, NODES, STRIDE};
 use crate::segments::Shard;
 use crate::snowflake::Issuer;
 use crate::store::Access;
@@ -51,24 +52,30 @@ impl PairingDriver {
     /// One round. Nothing changes for the rest of the node, or on its disk, until [`publish`](Self::publish).
     pub async fn decide(&mut self) -> Result<(), Fault> {
         let (sides, outcome) = loop {
+            let unmade = self.make_store().await;
             let store = self.read_store().await.inspect_err(|fault| self.shard.health.doubt(fault));
             let registry = match self.shard.env.options.has_etcd {
                 true => self.shard.registry().read(CLUSTER).await,
-                false => store.clone().map(|(_, cluster)| cluster),
+                false => store.clone().map(|(_, cluster, _)| cluster),
             };
             let value = |entry: ClusterEntry| entry.map(|entry| entry.value);
             let sides = Sides {
-                store: store.clone().map(|(id, cluster)| (id, value(cluster))),
-                restricted: self.shard.health.access().is_some_and(|access| access != Access::Full),
+                store: store.clone().map(|(id, cluster, _)| (id, value(cluster))),
+                restricted: self.shard.health.access().is_some_and(Access::is_restricted),
+                unmade: unmade.clone().unwrap_or_else(|fault| Some(Admission::Refused(fault.to_string()))),
+                stride: store.clone().ok().and_then(|(.., stride)| stride),
                 registry: registry.clone().map(value),
                 other_node: if self.pairing.is_adopting() { self.other_node().await } else { Ok(None) },
             };
+            if let Err(fault) = unmade {
+                break (sides, Err(fault.into()));
+            }
             let host = &self.shard.env.host;
             let decision = match self.pairing.decide(&sides, host.wall().into(), host.random().into()) {
                 Ok(decision) => decision,
                 Err(objection) => break (sides, Err(objection)),
             };
-            match self.write(&decision, registry.ok().flatten(), store.ok().and_then(|(_, cluster)| cluster)).await {
+            match self.write(&decision, registry.ok().flatten(), store.ok().and_then(|(_, cluster, _)| cluster)).await {
                 Ok(true) => break (sides, Ok(decision)),
                 Ok(false) => {}
                 Err(fault) => break (sides, Err(Objection::from(fault))),
@@ -76,9 +83,6 @@ impl PairingDriver {
         };
         let result = outcome.as_ref().map(drop).map_err(|objection| objection.fault.clone());
         self.pairing.conclude(&sides, outcome);
-        if let (Some(witness), Err(_)) = (&self.shard.witness, &result) {
-            witness.fell_behind();
-        }
         result
     }
 
@@ -87,6 +91,7 @@ impl PairingDriver {
         let (local, verdict) = (self.shard.local.clone(), self.pairing.verdict());
         local.set_store(self.pairing.saved());
         self.shard.env.spawn(async move { local.flush().await.unwrap_or_default() });
+        self.shard.membership.pair(verdict.store);
         self.shard.verdict.change(|published| published.clone_from(verdict));
         self.shard.env.alarms.set(Alarm::Pairing, verdict.refusal());
     }
@@ -99,14 +104,44 @@ impl PairingDriver {
         }
     }
 
-    async fn read_store(&self) -> Result<(Token, ClusterEntry), Fault> {
-        let table = self.shard.store.registry();
-        let mut id = table.read(STORE_ID).await?;
-        if id.is_none() || self.pairing.store_needs_new_id() {
-            table.replace(STORE_ID, &mut id, Token::from(self.shard.env.host.random())).await?;
+    /// Makes the store, if it is missing and may be made. Otherwise says what that means for tags.
+    async fn make_store(&self) -> Result<Option<Admission<()>>, Fault> {
+        let Shard { env, store, health, witness, .. } = &*self.shard;
+        let Some(Access::Unmade { has_leaf_table }) = health.access() else { return Ok(None) };
+        let in_etcd = match witness {
+            Some(witness) => witness.etcd.read::<Cluster>(CLUSTER).await.map(|entry| entry.map(|entry| entry.value)),
+            None => Ok(None),
+        };
+        // A node that started at the same time may have made it since.
+        let made = async {
+            health.open(&**store).await?;
+            if !matches!(health.access(), Some(Access::Unmade { .. })) {
+                return Ok(None);
+            }
+            let admission = self.pairing.may_make(has_leaf_table, in_etcd)?;
+            if admission.allowed().is_err() {
+                return Ok(Some(admission));
+            }
+            store.make(env.host.random().into()).await?;
+            health.open(&**store).await?;
+            if health.access() == Some(Access::Full) {
+                let what = if has_leaf_table { "added its own tables beside Leaf's" } else { "made a new store" };
+                tracing::info!("this is a first start: leafd has {what}");
+            }
+            Ok(None)
+        };
+        match made.await {
+            Err(fault) if !matches!(fault, Fault::Misconfigured(_)) => {
+                Ok(Some(Admission::Unchecked(fault.to_string())))
+            }
+            outcome => outcome,
         }
-        let id = id.ok_or_else(|| Fault::Unavailable("the store has lost its id".into()))?;
-        Ok((id.value, table.read(CLUSTER).await?))
+    }
+
+    async fn read_store(&self) -> Result<(Token, ClusterEntry, Option<Kind>), Fault> {
+        let cluster = self.shard.store.registry().read(CLUSTER).await?;
+        let view = self.shard.store.view().await?;
+        Ok((view.id.ok_or_else(|| Fault::Unavailable("the store has lost its id".into()))?, cluster, view.stride))
     }
 
     async fn other_node(&self) -> Result<Option<String>, Fault> {
@@ -138,7 +173,10 @@ impl PairingDriver {
                 return Ok(false);
             }
         }
-        Ok(true)
+        match &decision.stride {
+            Some(kind) => self.shard.store.registry().replace(STRIDE, &mut None, kind.clone()).await,
+            None => Ok(true),
+        }
     }
 
     async fn check_etcd_size(&self) {

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use leafd_core::records::Presence;
-use leafd_core::segment::{Action, Job, LastCommit, Mark, NewTag, Pattern, Rows, TagName, plan};
+use leafd_core::segment::{Action, Job, Mark, NewTag, Pattern, Rows, TagName, Terms, plan};
 use leafd_core::{Code, Fault, Refusal};
 
 use self::tally::{Tally, report};
@@ -18,7 +18,7 @@ use crate::local::{Directory, OpenError};
 use crate::registry::records::NODES;
 use crate::segments::{Reserver, StoreHealth, Witness, read_each};
 use crate::settings::{self, Import, Settings};
-use crate::store::{Location, READ_BATCH, SqlStore, Store, WRITE_BATCH};
+use crate::store::{Access, Location, READ_BATCH, SqlStore, Store, WRITE_BATCH};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -102,12 +102,17 @@ impl<'a> Importer<'a> {
         let (health, witness) =
             (StoreHealth::new(env.clone()), settings.etcd()?.map(|etcd| Witness::new(env.clone(), etcd)));
         // It keeps no marks, so it can run beside a server that has the data directory.
-        let reserver = Reserver::new(store.clone(), health.clone(), witness, None);
+        let reserver = Reserver::new(env.clone(), store.clone(), health.clone(), witness, None);
         let unmade =
             request.dry_run && (no_file || store.is_blank().await.map_err(|fault| Error::Store(fault.to_string()))?);
         if !unmade {
-            let opened = if request.dry_run { store.open().await.map(drop) } else { health.open(&*store).await };
-            opened.map_err(|fault| Error::Store(fault.to_string()))?;
+            let opened = async {
+                if let (Access::Unmade { .. }, false) = (store.open().await?, request.dry_run) {
+                    store.make(env.host.random().into()).await?;
+                }
+                if request.dry_run { Ok(()) } else { health.open(&*store).await }
+            };
+            opened.await.map_err(|fault| Error::Store(fault.to_string()))?;
         }
         Ok(Self { request, auto_tag: env.options.auto_tag.clone(), reserver, store, unmade, tally: Tally::new() })
     }
@@ -162,7 +167,7 @@ impl<'a> Importer<'a> {
             return Err(Error::Hidden(location.to_string()));
         }
         let (stored, pattern) =
-            (source.marked_names().await.map_err(unread)?, Pattern::new(self.request.pattern.as_bytes()));
+            (source.stored_names().await.map_err(unread)?, Pattern::new(self.request.pattern.as_bytes()));
         let valid =
             |name: &String| TagName::parse(name.as_bytes()).map_err(|bad| self.tally.skip(name, &bad.message)).ok();
         let names: Vec<TagName> = stored.iter().filter(|name| pattern.matches(name)).filter_map(valid).collect();
@@ -210,7 +215,7 @@ impl<'a> Importer<'a> {
             if let (Action::Raise(above), Ok(found)) = (&job.action, &found) {
                 self.tally.compare(&name, above - self.request.margin, *above, found);
             }
-            let foresee = |found| Ok((plan(&name, &found, Mark::default(), &job, LastCommit::Answered)?, found));
+            let foresee = |found| Ok((plan(&name, &found, Mark::default(), &job, &Terms::default())?, found));
             match found.map_err(Refusal::from).and_then(foresee) {
                 Ok((plan, found)) if plan.rows == found => self.tally.unchanged += 1,
                 Ok(_) if !self.request.dry_run => needed.push((name, job)),

@@ -32,7 +32,7 @@ impl Tally {
     pub fn count(&mut self, name: &TagName, Rows { own, .. }: &Rows, made: bool) {
         let (count, verb) = if made { (&mut self.made, "made") } else { (&mut self.raised, "raised") };
         *count += 1;
-        report(format_args!("{verb} {:?}, {}: it goes on from {}", name.as_str(), own.kind.name(), own.floor));
+        report(format_args!("{verb} {:?}, {}: it goes on from {}", name.as_str(), own.kind.name(), own.mark.floor));
     }
 
     pub fn skip(&mut self, key: &str, why: &str) {
@@ -47,7 +47,7 @@ impl Tally {
 
     /// Says so if Redis has counted into what leafd has served, or if raising the tag `above` will hide that later.
     pub fn compare(&mut self, name: &TagName, in_redis: u64, above: u64, here: &Rows) {
-        let (name, first) = (name.as_str(), here.own.floor.max(1));
+        let (name, first) = (name.as_str(), here.own.mark.floor.max(1));
         if here.next() <= first || here.own.mark.fingerprint.is_none() {
             return;
         }

@@ -150,7 +150,7 @@ mod tests {
 
     fn mark(tag: u64, high: u64) -> Saved {
         let name = TagName::parse(format!("tag-{tag}").as_bytes()).unwrap();
-        Saved { node: None, marks: [(name, Mark { high, fingerprint: None })].into() }
+        Saved { marks: [(name, Mark { high, ..Mark::default() })].into(), ..Saved::default() }
     }
 
     #[test]

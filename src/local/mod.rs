@@ -11,6 +11,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use leafd_core::records::{NodeState, StoreState, WorkerState};
 use leafd_core::segment::{Mark, TagName};
+use leafd_core::settling::Roll;
 use leafd_core::{Alarm, Fault};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
@@ -23,11 +24,15 @@ use crate::env::Env;
 pub struct Saved {
     pub node: Option<NodeState>,
     pub marks: BTreeMap<TagName, Mark>,
+    /// The newest roll that the node has seen.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub roll: Option<Roll>,
 }
 
 impl Saved {
     pub fn apply(&mut self, changes: Self) {
         self.node = changes.node.or(self.node.take());
+        self.roll = changes.roll.or(self.roll.take());
         self.marks.extend(changes.marks);
     }
 }
@@ -50,15 +55,18 @@ pub struct Local {
 struct State {
     node: NodeState,
     marks: BTreeMap<TagName, Mark>,
+    roll: Option<Roll>,
     version: u64,
-    /// The versions at which the node, and each mark that is not yet saved, last changed.
+    /// The versions at which the node, the roll and each mark that is not yet saved, last changed.
     node_version: u64,
+    roll_version: u64,
     unsaved: BTreeMap<TagName, u64>,
 }
 
 impl Local {
     pub fn new(env: Arc<Env>, disk: Box<dyn Disk>, saved: Saved) -> Self {
-        let state = State { node: saved.node.unwrap_or_default(), marks: saved.marks, ..State::default() };
+        let state =
+            State { node: saved.node.unwrap_or_default(), marks: saved.marks, roll: saved.roll, ..State::default() };
         Self { env, state: Mutex::new(state), disk: tokio::sync::Mutex::new((disk, 0)) }
     }
 
@@ -81,11 +89,32 @@ impl Local {
         }
     }
 
+    pub fn node(&self) -> NodeState {
+        self.state.lock().node.clone()
+    }
+
+    pub fn roll(&self) -> Option<Roll> {
+        self.state.lock().roll.clone()
+    }
+
+    /// For the node's membership alone. The allowances that came with another store's roll are no good in this one.
+    pub fn set_roll(&self, new: &Roll) {
+        let state = &mut *self.state.lock();
+        state.version += 1;
+        state.roll_version = state.version;
+        if state.roll.replace(new.clone()).is_some_and(|old| old.store != new.store) {
+            for (name, mark) in state.marks.iter_mut().filter(|(_, mark)| mark.allowance > 0) {
+                mark.allowance = 0;
+                state.unsaved.insert(name.clone(), state.version);
+            }
+        }
+    }
+
     pub fn mark(&self, name: &TagName) -> Mark {
         self.state.lock().marks.get(name).copied().unwrap_or_default()
     }
 
-    /// For the Reserver alone. Says whether the mark has changed.
+    /// For the Reserver, and for what the witness hears from etcd. Says whether the mark has changed.
     pub fn raise_mark(&self, name: &TagName, to: Mark) -> bool {
         let state = &mut *self.state.lock();
         let old = state.marks.get(name).copied().unwrap_or_default();
@@ -116,7 +145,8 @@ impl Local {
             let state = self.state.lock();
             let node = (state.node_version > *written).then(|| state.node.clone());
             let marks = state.unsaved.keys().map(|name| (name.clone(), state.marks[name])).collect();
-            (state.version, Saved { node, marks })
+            let roll = state.roll.clone().filter(|_| state.roll_version > *written);
+            (state.version, Saved { node, marks, roll })
         };
         let outcome = disk.write(changes).await.map_err(|error| format!("can't write to the data directory: {error}"));
         self.env.alarms.set(Alarm::Disk, outcome.clone().err());

@@ -13,12 +13,32 @@ use super::{Change, Registry, Swap};
 pub const CLUSTER: &str = "cluster";
 /// The store's `Token`, in the store only.
 pub const STORE_ID: &str = "id";
+/// The store's format, in the store only.
+pub const FORMAT_KEY: &str = "format";
+/// In the store only, and there only if Leaf's table was there first.
+pub const LEAFS_TABLE: &str = "leafs_table";
+/// The `Kind` of every new tag, in a store that has a stride.
+pub const STRIDE: &str = "stride";
+/// The `Roll`, in the store only.
+pub const ROLL: &str = "roll";
+/// A `Call` for each run that is being settled, in the store only.
+pub const CALLS: &str = "calls/";
+/// The `Testimony`, in etcd only.
+pub const TESTIMONY: &str = "testimony";
+/// With etcd, the store's copy of each worker's `Record`, under the cluster's id.
+pub const GRANTS: &str = "grants/";
 /// A lease-bound [`Presence`] for each node.
 pub const NODES: &str = "nodes/";
 /// A permanent `Record` for each worker.
 pub const WORKERS: &str = "workers/";
 /// The witness, in etcd only: a `Mark` for each tag.
 pub const TAGS: &str = "tags/";
+
+impl Change {
+    pub fn of<T: Serialize>(key: &str, old: Option<&Entry<T>>, new: &T) -> Self {
+        Self { key: key.into(), old: old.map(|old| old.text.clone()), new: json(new) }
+    }
+}
 
 impl dyn Registry {
     pub async fn read<T: DeserializeOwned>(&self, key: &str) -> Result<Option<Entry<T>>, Fault> {
@@ -44,11 +64,7 @@ impl dyn Registry {
     where
         T: Serialize + DeserializeOwned,
     {
-        let texts = Vec::from_iter(changes.iter().map(|(key, entry, new)| Change {
-            key: key.clone(),
-            old: entry.as_ref().map(|old| old.text.clone()),
-            new: json(new),
-        }));
+        let texts = Vec::from_iter(changes.iter().map(|(key, entry, new)| Change::of(key, entry.as_ref(), new)));
         let Swap::Lost(held) = self.swap(&texts).await? else {
             changes.into_iter().for_each(|(_, entry, new)| *entry = Some(new.into()));
             return Ok(true);
@@ -72,7 +88,7 @@ fn node_key(node: Token) -> String {
     format!("{NODES}{node}")
 }
 
-fn parse<T: DeserializeOwned>(key: &str, text: String) -> Result<Entry<T>, Fault> {
+pub fn parse<T: DeserializeOwned>(key: &str, text: String) -> Result<Entry<T>, Fault> {
     let foreign = |error| Fault::Misconfigured(format!("the registry's key {key:?} is not leafd's: {error}"));
     Ok(Entry { value: serde_json::from_str(&text).map_err(foreign)?, text })
 }

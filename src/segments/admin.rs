@@ -27,7 +27,8 @@ impl Segments {
 
     /// Says whether it made the tag. The change holds at once on this node, and on the others when they next look.
     pub async fn change(&self, name: &TagName, job: Job, arrival: Arrival) -> Result<bool, Refusal> {
-        let late = || Cause::Store.try_again("the store has not answered in time, and may still make the change");
+        let cause = || self.shard.trouble().unwrap_or_else(|| "the store has not answered in time".into());
+        let late = || Cause::Store.try_again(format!("{}. The store may still make the change", cause()));
         let outcome = arrival.wait(Cause::Store, self.shard.change(&self.table, name, job)).await;
         outcome.unwrap_or_else(|| Err(late()))
     }
@@ -78,7 +79,9 @@ impl Segments {
 
     pub async fn info(&self, name: &TagName, arrival: Arrival) -> Result<TagInfo, Refusal> {
         let read = async {
-            let mut rows = self.shard.look_up(name, false).await?;
+            // Even from an unsettled store, where an operator needs to see how far a tag had got.
+            self.shard.usable().await?;
+            let mut rows = self.shard.lookups.rows(name, false).await?;
             self.add_namesake(name, &mut rows).await;
             rows.check_exists(name).map(|()| rows)
         };

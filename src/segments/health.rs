@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use leafd_core::segment::TagName;
 use leafd_core::{Alarm, Fault};
 
 use crate::env::Env;
@@ -60,7 +61,7 @@ impl StoreHealth {
 
     pub async fn open(&self, store: &dyn Store) -> Result<(), Fault> {
         let access = store.open().await.inspect_err(|_| self.ask_for(Check::Reopen))?;
-        if self.state.change(|state| state.access.replace(access)) != Some(access) && access != Access::Full {
+        if self.state.change(|state| state.access.replace(access)) != Some(access) && access.is_restricted() {
             tracing::warn!("the store's account may not make or write the leafd_* tables: only plain tags are served");
         }
         Ok(())
@@ -79,6 +80,11 @@ impl StoreHealth {
         self.state.lock().is_up()
     }
 
+    /// Why the store can't be read, if it can't.
+    pub fn outage(&self) -> Option<String> {
+        self.state.lock().outage.clone()
+    }
+
     /// Why reservations are failing, if they are.
     pub fn trouble(&self) -> Option<String> {
         let state = self.state.lock();
@@ -92,11 +98,11 @@ impl StoreHealth {
         }
     }
 
-    pub(super) async fn opened(&self) {
-        self.state.wait_for(|state| state.access).await;
+    pub async fn opened(&self) {
+        self.state.wait_for(|state| state.access.filter(|access| !matches!(access, Access::Unmade { .. }))).await;
     }
 
-    pub(super) async fn comes_up(&self) {
+    pub async fn comes_up(&self) {
         self.state.wait_for(|state| state.is_up().then_some(())).await;
     }
 
@@ -126,7 +132,11 @@ impl StoreHealth {
         self.update_alarms();
     }
 
-    pub(super) fn found_rewound(&self, message: String) {
+    pub(super) fn found_rewound(&self, name: &TagName, counter: u64, next: u64) {
+        let message = format!(
+            "tag '{name}' was found at {counter}, below what had been reserved: the store has gone back to an older \
+             copy, or the row was lowered. It goes on from {next}"
+        );
         self.env.stats.rewinds.inc();
         self.state.lock().rewind = Some((message, self.env.host.monotonic() + REWIND_LASTS));
         self.update_alarms();

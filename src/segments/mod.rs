@@ -3,7 +3,9 @@
 mod admin;
 mod health;
 mod lookup;
+mod membership;
 mod queue;
+mod recovery;
 mod refill;
 mod reserver;
 mod shard;
@@ -23,6 +25,8 @@ use tokio::sync::{Semaphore, oneshot};
 pub use self::admin::TagInfo;
 pub use self::health::StoreHealth;
 pub use self::lookup::read_each;
+pub use self::membership::{Membership, Status};
+pub use self::recovery::{Recoverer, write_back_to_etcd};
 use self::refill::Refiller;
 pub use self::reserver::Reserver;
 pub use self::shard::Shard;
@@ -76,7 +80,23 @@ impl Segments {
         shard.env.spawn(sync::follow_store(shard.clone(), table.clone()));
         shard.env.spawn(sync::measure_traffic(shard.clone(), table.clone()));
         if let Some(witness) = shard.witness.clone() {
-            shard.env.spawn(witness.keep_up(shard.local.clone(), shard.verdict.clone()));
+            shard.env.spawn(witness.keep_up(shard.local.clone(), shard.membership.clone()));
+        }
+    }
+
+    /// Drops every range that this node holds.
+    pub fn drop_ranges(&self) {
+        self.table.sorted().iter().for_each(|tag| self.table.retire(tag, None, |_| true));
+    }
+
+    /// Has every tag in memory checked against its rows, which also raises an allowance that is low.
+    pub fn check_tags(&self) {
+        for tag in self.table.sorted() {
+            let state = &mut *tag.state.lock();
+            if state.life.supply().is_some() {
+                state.backlog().is_stale = true;
+                self.shard.queue.schedule(&tag, state);
+            }
         }
     }
 

@@ -44,7 +44,8 @@ impl RefillQueue {
         }
         lanes.last_number += 1;
         state.turn = Turn::Queued(lane, lanes.last_number);
-        let alone = state.backlog.as_ref().is_some_and(|backlog| backlog.retry.is_some());
+        let alone =
+            state.backlog.as_ref().is_some_and(|backlog| backlog.retry.as_ref().is_some_and(|retry| retry.alone));
         lanes.entries.insert((lane, lanes.last_number), Entry { tag: tag.clone(), alone });
         self.added.notify_one();
     }

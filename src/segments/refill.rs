@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::time::Duration;
 
 use leafd_core::segment::{Action, Job, Life, ReservationNumber};
-use leafd_core::{Fault, Refusal};
+use leafd_core::{Code, Fault, Refusal};
 
 use super::Shard;
 use super::reserver::Outcome;
@@ -62,12 +62,20 @@ impl Refiller {
                 Ok(outcomes) => {
                     let took = env.host.monotonic().saturating_sub(began).as_secs_f64();
                     for ((member, outcome), job) in members.into_iter().zip(outcomes).zip(jobs.values()) {
-                        if let (Action::Reserve(_), Ok(_)) = (&job.action, &outcome) {
-                            env.stats.refill_seconds.observe(took);
+                        match (&job.action, &outcome) {
+                            (_, Err(refusal)) if refusal.code == Code::TryAgain => {
+                                health.reservation_failed(refusal.message.clone());
+                                env.stats.refill_failures.inc();
+                                self.postpone(vec![member]);
+                                continue;
+                            }
+                            (Action::Reserve(_), Ok(_)) => env.stats.refill_seconds.observe(took),
+                            _ => {}
                         }
                         self.apply(member, outcome, number);
                     }
                 }
+                Err(Fault::Unsettled(_)) => self.postpone(members),
                 Err(fault) => self.fail(members, fault),
             }
         }
@@ -130,13 +138,25 @@ impl Refiller {
         }
     }
 
+    /// The store or etcd is not ready for the tags yet. Their callers go on waiting.
+    fn postpone(&self, members: Vec<Member>) {
+        let requeue = |(tag, change): Member| {
+            let mut state = tag.state.lock();
+            change.into_iter().for_each(|change| state.backlog().changes.push_front(change));
+            state.backlog().is_stale = true;
+            drop(state);
+            tag
+        };
+        self.rest(members.into_iter().map(requeue).collect(), false);
+    }
+
     /// The tags rest, and are then tried again one at a time.
     fn fail(&self, members: Vec<Member>, fault: Fault) {
         let Shard { env, health, .. } = &*self.shard;
         // Nothing was written, and any one of the tags may be why. None is told until it has failed alone.
         let culprit_unknown = members.len() > 1 && !matches!(fault, Fault::Unavailable(_));
         let for_good = !culprit_unknown && matches!(fault, Fault::Denied(_) | Fault::Rejected(_));
-        let (mut tags, mut pause) = (Vec::new(), FIRST_RETRY);
+        let mut tags = Vec::new();
         for (tag, change) in members {
             if change.is_none() && !culprit_unknown {
                 env.stats.refill_failures.inc();
@@ -146,8 +166,6 @@ impl Refiller {
             }
             let mut state = tag.state.lock();
             let backlog = state.backlog();
-            pause = backlog.retry.as_ref().map_or(FIRST_RETRY, |last| SLOWEST_RETRY.min(2 * last.pause));
-            backlog.retry = Some(Retry { pause, _retrying: health.retrying() });
             backlog.is_stale |= !for_good;
             match change {
                 Some(change) if culprit_unknown => backlog.changes.push_front(change),
@@ -158,8 +176,20 @@ impl Refiller {
             drop(state);
             tags.push(tag);
         }
+        self.rest(tags, true);
+    }
+
+    /// Ends the tags' turns after a pause, which doubles with each try.
+    fn rest(&self, tags: Vec<Arc<Tag>>, alone: bool) {
+        let mut pause = FIRST_RETRY;
+        for tag in &tags {
+            let mut state = tag.state.lock();
+            let backlog = state.backlog();
+            pause = backlog.retry.as_ref().map_or(FIRST_RETRY, |last| SLOWEST_RETRY.min(2 * last.pause));
+            backlog.retry = Some(Retry { pause, alone, _retrying: self.shard.health.retrying() });
+        }
         let refiller = self.clone();
-        env.spawn(async move {
+        self.shard.env.spawn(async move {
             tokio::time::sleep(pause).await;
             tags.iter().for_each(|tag| refiller.end_turn(tag));
         });

@@ -1,4 +1,4 @@
-//! The one place that changes tags in the store: it reserves, makes, raises, alters and imports.
+//! The one place that changes tags in a settled store: it reserves, makes, raises, alters and imports.
 
 use std::borrow::Borrow;
 use std::collections::BTreeMap;
@@ -6,12 +6,13 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
-use leafd_core::segment::{Action, Job, LastCommit, Mark, Plan, Rows, TagName, plan};
-use leafd_core::{Fault, Refusal};
+use leafd_core::segment::{Action, Job, LastCommit, Mark, Plan, Rows, TagName, Terms, plan};
+use leafd_core::{Cause, Fault, Refusal};
 use parking_lot::Mutex;
 
-use super::StoreHealth;
-use super::witness::{Sighting, Witness};
+use super::membership::Leave;
+use super::{Membership, StoreHealth, Witness};
+use crate::env::Env;
 use crate::local::Local;
 use crate::store::{Access, Store};
 
@@ -35,96 +36,115 @@ pub struct Outcome {
     pub range: Committed,
 }
 
+/// What a node has and an import, which gives no IDs, does not.
+pub struct Server {
+    pub local: Arc<Local>,
+    pub membership: Arc<Membership>,
+}
+
 pub struct Reserver {
+    env: Arc<Env>,
     store: Arc<dyn Store>,
     health: Arc<StoreHealth>,
     witness: Option<Arc<Witness>>,
-    /// `None` for an import, which gives no IDs and so has no marks to keep.
-    local: Option<Arc<Local>>,
+    server: Option<Server>,
     last_commit: Mutex<LastCommit>,
+}
+
+/// The tags of one transaction, once their rows are locked.
+struct Batch<'a> {
+    jobs: &'a BTreeMap<TagName, Job>,
+    found: Vec<Rows>,
+    leave: Leave,
+    terms: Terms,
+}
+
+impl Batch<'_> {
+    /// Each tag that has a plan, with its rows as they were found.
+    fn planned<'a>(&'a self, plans: &'a Plans) -> impl Iterator<Item = (&'a TagName, &'a Rows, &'a Plan)> {
+        let tags = self.jobs.keys().zip(&self.found).zip(plans);
+        tags.filter_map(|((name, found), plan)| Some((name, found, plan.as_ref().ok()?)))
+    }
 }
 
 impl Reserver {
     pub fn new(
+        env: Arc<Env>,
         store: Arc<dyn Store>,
         health: Arc<StoreHealth>,
         witness: Option<Arc<Witness>>,
-        local: Option<Arc<Local>>,
+        server: Option<Server>,
     ) -> Self {
-        Self { store, health, witness, local, last_commit: Mutex::default() }
+        Self { env, store, health, witness, server, last_commit: Mutex::default() }
     }
 
     /// Runs up to [`WRITE_BATCH`](crate::store::WRITE_BATCH) jobs in one transaction, and answers for each in order.
     /// A job that its tag's rows don't allow is refused alone. After a fault, all may have been done or none.
     pub async fn run(&self, jobs: &BTreeMap<TagName, Job>) -> Result<Vec<Result<Outcome, Refusal>>, Fault> {
-        let names: Vec<TagName> = jobs.keys().cloned().collect();
-        let mut witnessed = vec![Mark::default(); names.len()];
-        // Steps 1 to 4.
-        let (plans, sighting) = loop {
-            if let Some(committed) =
-                self.commit(jobs, &names, &mut witnessed).await.inspect_err(|fault| self.health.doubt(fault))?
-            {
-                break committed;
+        let work = async {
+            let mut witnessed = BTreeMap::new();
+            // Steps 1 to 4.
+            let (batch, plans) = loop {
+                if let Some(committed) = self.commit(jobs, &mut witnessed).await? {
+                    break committed;
+                }
+            };
+            for (name, _, plan) in batch.planned(&plans) {
+                plan.rewound_to.inspect(|&counter| self.health.found_rewound(name, counter, plan.rows.own.mark.floor));
             }
+            if let Some(server) = &self.server {
+                self.save_marks(server, &batch, &plans).await?;
+            }
+            Ok(plans)
         };
-
-        // 5. Save this node's marks. To give up here would waste the ranges, so it goes on trying.
-        let mut marks_changed = false;
-        for (name, plan) in names.iter().zip(&plans) {
-            let Ok(plan) = plan else { continue };
-            if let Some(counter) = plan.rewound_to {
-                self.report_rewind(name, counter, plan);
-            }
-            marks_changed |= self.local.as_ref().is_some_and(|local| local.raise_mark(name, plan.rows.own.mark));
-        }
-        if let (Some(witness), Sighting::Missed) = (&self.witness, sighting) {
-            witness.fell_behind();
-        }
-        while marks_changed
-            && let Some(local) = &self.local
-            && let Err(fault) = local.flush().await
-        {
-            self.health.reservation_failed(format!("can't reserve IDs: {fault}"));
-            tokio::time::sleep(SAVE_RETRY).await;
-        }
-
+        let plans = work.await.inspect_err(|fault| self.health.doubt(fault))?;
         let outcome = |plan: Plan| Outcome { rows: plan.rows, made: plan.made, range: Committed(plan.range) };
         Ok(plans.into_iter().map(|plan| plan.map(outcome)).collect())
     }
 
-    /// One try. `None` if the witness turned out to be ahead of the plans: `witnessed` then has its marks.
-    async fn commit(
+    /// One try. `None` if a witness that leads turned out to be ahead of the plans: `witnessed` then has its marks.
+    async fn commit<'a>(
         &self,
-        jobs: &BTreeMap<TagName, Job>,
-        names: &[TagName],
-        witnessed: &mut [Mark],
-    ) -> Result<Option<(Plans, Sighting)>, Fault> {
-        // 1. Lock the rows.
-        let (mut transaction, found) = self.store.lock(names).await?;
-
-        // 2. Plan above this node's marks, and above the witness's as far as they are known.
-        let last_commit = *self.last_commit.lock();
-        let plans = jobs.iter().zip(&found).zip(&*witnessed).map(|(((name, job), found), &witnessed)| {
-            let own_mark = self.local.as_ref().map_or(Mark::default(), |local| local.mark(name));
-            let plan = plan(name, found, own_mark.raised_to(witnessed), job, last_commit)?;
-            self.check_access(job, found, &plan).map(|()| plan)
-        });
-        let plans: Plans = plans.collect();
-        if plans.iter().all(Result::is_err) {
-            transaction.abandon().await;
-            return Ok(Some((plans, Sighting::Seen)));
-        }
-
-        // 3. Write the rows, and only then move the witness: a refused write must not look like a rewind.
-        let rows = plans.iter().zip(&found).map(|(plan, found)| plan.as_ref().map_or(found, |plan| &plan.rows).clone());
-        transaction.write(&Vec::from_iter(rows)).await?;
-        let sighting = match &self.witness {
-            Some(witness) => witness.advance(names, &found, &plans, witnessed).await,
-            None => Sighting::Missed,
+        jobs: &'a BTreeMap<TagName, Job>,
+        witnessed: &mut BTreeMap<TagName, Mark>,
+    ) -> Result<Option<(Batch<'a>, Plans)>, Fault> {
+        // 1. Lock the rows, and see that this run of the store is settled with this node on its roll.
+        let (mut transaction, found) = self.store.lock(&Vec::from_iter(jobs.keys().cloned())).await?;
+        let view = transaction.view().await?;
+        let planned = async {
+            let leave = self.server.as_ref().map_or(Ok(Leave(None)), |server| server.membership.admit(&view))?;
+            let terms = Terms {
+                last_commit: *self.last_commit.lock(),
+                allowances: leave.nodes().filter(|_| self.witness.is_some()),
+                stride: view.stride,
+                skip: view.roll.map_or(0, |roll| roll.value.resumed.skip_at(self.env.host.wall().into())),
+            };
+            let batch = Batch { jobs, found, leave, terms };
+            // 2. Plan above this node's marks, and within the allowances.
+            self.plan_allowed(&batch, witnessed).await.map(|plans| (batch, plans))
         };
-        if sighting == Sighting::Ahead {
-            transaction.abandon().await;
-            return Ok(None);
+        let (batch, plans) = match planned.await {
+            Ok((batch, plans)) if plans.iter().any(Result::is_ok) => (batch, plans),
+            nothing => {
+                transaction.abandon().await;
+                return nothing.map(Some);
+            }
+        };
+
+        // 3. Write the rows, and only then move a witness that leads: a refused write must not look like a rewind.
+        let rows = plans.iter().zip(&batch.found).map(|(plan, found)| plan.as_ref().map_or(found, |plan| &plan.rows));
+        transaction.write(&Vec::from_iter(rows.cloned())).await?;
+        match self.lead(&batch, &plans, witnessed).await {
+            Ok(true) => {}
+            Ok(false) => {
+                transaction.abandon().await;
+                return Ok(None);
+            }
+            Err(fault) => {
+                transaction.abandon().await;
+                let refusal = |name| Err(without_etcd(name, "can't be changed without etcd", Some(&fault)));
+                return Ok(Some((batch, jobs.keys().map(refusal).collect())));
+            }
         }
 
         // 4. Commit, durably.
@@ -132,7 +152,98 @@ impl Reserver {
         let is_unknown = matches!(committed, Err(Fault::Unavailable(_)));
         *self.last_commit.lock() = if is_unknown { LastCommit::Unknown } else { LastCommit::Answered };
         committed?;
-        Ok(Some((plans, sighting)))
+        Ok(Some((batch, plans)))
+    }
+
+    /// Asks etcd for the allowances that are running low, and refuses the tags that have too little without.
+    async fn plan_allowed(&self, batch: &Batch<'_>, witnessed: &BTreeMap<TagName, Mark>) -> Result<Plans, Fault> {
+        let mut plans = self.plan(batch, witnessed)?;
+        let Some(witness) = &self.witness else { return Ok(plans) };
+        let requests =
+            batch.planned(&plans).filter_map(|(name, found, plan)| Some((name, found.own.mark, plan.request?)));
+        let requests = Vec::from_iter(requests);
+        if !requests.is_empty() {
+            witness.request(&requests).await;
+            plans = self.plan(batch, witnessed)?;
+        }
+        for (name, plan) in batch.jobs.keys().zip(&mut plans) {
+            if plan.as_ref().is_ok_and(|plan| plan.is_over_allowance) {
+                *plan = Err(without_etcd(name, "needs etcd to raise its allowance", witness.silence().as_ref()));
+            }
+        }
+        Ok(plans)
+    }
+
+    fn plan(&self, batch: &Batch, witnessed: &BTreeMap<TagName, Mark>) -> Result<Plans, Fault> {
+        // P1: an allowance that came with a later era is no good under this leave.
+        let marks = match &self.server {
+            Some(Server { local, membership }) => {
+                membership.under(&batch.leave, || Vec::from_iter(batch.jobs.keys().map(|name| local.mark(name))))?
+            }
+            None => vec![Mark::default(); batch.jobs.len()],
+        };
+        let mut plans = Plans::new();
+        for (((name, job), found), mark) in batch.jobs.iter().zip(&batch.found).zip(marks) {
+            let known = witnessed.get(name).map_or(mark, |witnessed| witnessed.raised_to(mark)).raised_to(job.known);
+            if let Some(server) = self.server.as_ref().filter(|_| batch.leave.0.is_some() && found.next() < known.high)
+            {
+                server.local.raise_mark(name, known);
+                return Err(server.membership.found_loss(&batch.leave));
+            }
+            let plan = plan(name, found, known, job, &batch.terms);
+            plans.push(plan.and_then(|plan| self.check_access(job, found, &plan).map(|()| plan)));
+        }
+        Ok(plans)
+    }
+
+    /// Where there are no allowances, moves the witness past the plans. Says whether it could.
+    async fn lead(
+        &self,
+        batch: &Batch<'_>,
+        plans: &Plans,
+        witnessed: &mut BTreeMap<TagName, Mark>,
+    ) -> Result<bool, Fault> {
+        let Some(witness) = self.witness.as_ref().filter(|_| batch.leave.0.is_none()) else { return Ok(true) };
+        let moves = batch.planned(plans).filter_map(|(name, found, plan)| {
+            let assumed = witnessed.get(name).copied().unwrap_or_default().raised_to(found.mark());
+            let assumed = Mark { allowance: 0, ..assumed };
+            (plan.witness != Mark { allowance: 0, ..found.mark() }).then_some((name, assumed, plan.witness))
+        });
+        let moves = Vec::from_iter(moves);
+        if moves.is_empty() {
+            return Ok(true);
+        }
+        // A store whose roll this node could read, and that has allowances but no roll, is a copy from format 1.
+        let is_old_copy = self.server.is_some() && self.health.access() == Some(Access::Full);
+        let read = |mark: Mark| if is_old_copy { mark.spent() } else { Mark { allowance: 0, ..mark } };
+        let Some(held) = witness.lead(&moves, read).await? else { return Ok(true) };
+        witnessed
+            .extend(moves.iter().zip(held).map(|(&(name, assumed, _), held)| (name.clone(), held.raised_to(assumed))));
+        Ok(false)
+    }
+
+    /// 5. Save this node's marks, and see that it is still on the roll.
+    async fn save_marks(&self, server: &Server, batch: &Batch<'_>, plans: &Plans) -> Result<(), Fault> {
+        let Server { local, membership } = server;
+        let marks = || batch.planned(plans).map(|(name, found, plan)| (name, found.own.mark, plan.rows.own.mark));
+        let raise = || marks().filter(|&(name, _, mark)| local.raise_mark(name, mark)).count();
+        if membership.under(&batch.leave, raise)? == 0 && batch.planned(plans).all(|(.., plan)| plan.range.is_empty()) {
+            return Ok(());
+        }
+        if let Some(witness) = self.witness.as_ref().filter(|_| batch.leave.0.is_some()) {
+            marks().filter(|(_, old, new)| old != new).for_each(|(name, old, new)| {
+                witness.follow(name, Mark { allowance: new.allowance, ..old }, new);
+            });
+        }
+        // To give up here would waste the ranges, so it goes on trying.
+        let save = async {
+            while let Err(fault) = local.flush().await {
+                self.health.reservation_failed(format!("can't reserve IDs: {fault}"));
+                tokio::time::sleep(SAVE_RETRY).await;
+            }
+        };
+        let ((), confirmed) = futures_util::future::join(save, membership.confirm(&batch.leave)).await;
+        confirmed.inspect_err(|_| *self.last_commit.lock() = LastCommit::Unknown)
     }
 
     /// An account with only `leaf_alloc` can't keep what lives in `leafd_tags`, so it must not seem to.
@@ -149,12 +260,9 @@ impl Reserver {
         }
         Ok(())
     }
+}
 
-    fn report_rewind(&self, name: &TagName, counter: u64, plan: &Plan) {
-        self.health.found_rewound(format!(
-            "tag '{name}' was found at {counter}, below what had been reserved: the store is new, or has gone back to \
-             an older copy, or a commit was cut short. It goes on from {}",
-            plan.rows.own.floor
-        ));
-    }
+fn without_etcd(name: &TagName, need: &str, fault: Option<&Fault>) -> Refusal {
+    let cause = fault.map_or("it is slow".into(), Fault::to_string);
+    Cause::Store.try_again(format!("tag '{name}' {need} ({cause}): bring etcd back, and leafd goes on by itself"))
 }

@@ -1,4 +1,4 @@
-//! One store, and what a node keeps for it: its health, its look-ups, its refill queue and its Reserver.
+//! One store, and what a node keeps for it: its health, its place on the roll, its look-ups, its refill queue and its Reserver.
 
 use std::sync::Arc;
 
@@ -9,9 +9,10 @@ use tokio::sync::oneshot;
 
 use super::lookup::Lookups;
 use super::queue::RefillQueue;
+use super::reserver::Server;
 use super::table::Table;
 use super::tag::Change;
-use super::{Reserver, StoreHealth, Witness};
+use super::{Membership, Reserver, Status, StoreHealth, Witness};
 use crate::arrival::Arrival;
 use crate::env::Env;
 use crate::local::Local;
@@ -26,6 +27,7 @@ pub struct Shard {
     pub witness: Option<Arc<Witness>>,
     pub verdict: Arc<Watched<Verdict>>,
     pub local: Arc<Local>,
+    pub membership: Arc<Membership>,
     pub(super) lookups: Lookups,
     pub(super) queue: RefillQueue,
     pub(super) reserver: Reserver,
@@ -38,18 +40,22 @@ impl Shard {
         witness: Option<Arc<Witness>>,
         local: Arc<Local>,
         verdict: Verdict,
+        directory_id: &str,
     ) -> Self {
         let health = StoreHealth::new(env.clone());
+        let membership = Membership::new(env.clone(), store.clone(), local.clone(), directory_id);
+        let server = Server { local: local.clone(), membership: membership.clone() };
         Self {
             lookups: Lookups::start(env.clone(), store.clone(), health.clone()),
             queue: RefillQueue::default(),
-            reserver: Reserver::new(store.clone(), health.clone(), witness.clone(), Some(local.clone())),
+            reserver: Reserver::new(env.clone(), store.clone(), health.clone(), witness.clone(), Some(server)),
             verdict: Arc::new(Watched::new(verdict)),
             env,
             store,
             health,
             witness,
             local,
+            membership,
         }
     }
 
@@ -59,25 +65,38 @@ impl Shard {
     }
 
     /// Waits until the store has been opened, and has been found to be the right one.
-    pub(super) async fn admitted(&self) {
+    pub async fn paired(&self) {
         self.health.opened().await;
         self.verdict.wait_for(|verdict| verdict.tags.allowed().ok().copied()).await;
     }
 
-    /// The same for a request, which doesn't wait for a store that has been found to be the wrong one.
+    /// Waits, too, until it is settled with this node on its roll.
+    pub(super) async fn admitted(&self) {
+        self.paired().await;
+        self.membership.admitted().await;
+    }
+
+    /// [`paired`](Self::paired) for a request, which doesn't wait for a store that has been found to be the wrong one.
     pub(super) async fn usable(&self) -> Result<(), Refusal> {
-        self.health.opened().await;
         let checked = |verdict: &Verdict| match &verdict.tags {
             Admission::Unchecked(_) => None,
             Admission::Allowed(()) => Some(Ok(())),
             Admission::Refused(cause) => Some(Err(Cause::Store.try_again(cause))),
         };
-        self.verdict.wait_for(checked).await
+        self.verdict.wait_for(checked).await?;
+        self.health.opened().await;
+        Ok(())
     }
 
     /// Why the store can't be used just now, if that is known.
-    pub(super) fn trouble(&self) -> Option<String> {
-        self.health.trouble().or_else(|| self.verdict.lock().tags.allowed().err().cloned())
+    pub fn trouble(&self) -> Option<String> {
+        let status = self.membership.state.lock().status.clone();
+        let unsettled = status.refusal().map(String::from);
+        let known = unsettled.clone().filter(|_| status != Status::Unchecked && self.health.is_up());
+        known
+            .or_else(|| self.health.trouble())
+            .or_else(|| self.verdict.lock().tags.allowed().err().cloned())
+            .or(unsettled)
     }
 
     /// Runs a request's work for as long as its caller may be kept waiting.
@@ -90,8 +109,10 @@ impl Shard {
         arrival.wait(Cause::Store, work).await.unwrap_or_else(|| Err(Cause::Store.try_again(late())))
     }
 
+    /// An unsettled store may have lost the tag, or have it too low, so this waits for a settled one.
     pub(super) async fn look_up(&self, name: &TagName, makes: bool) -> Result<Rows, Refusal> {
         self.usable().await?;
+        self.membership.admitted().await;
         Ok(self.lookups.rows(name, makes).await?)
     }
 

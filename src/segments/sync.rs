@@ -35,8 +35,12 @@ async fn check_store(shard: &Shard, table: &Table, cursor: &mut Option<TagName>)
     if check == Check::Reopen {
         shard.health.open(&*shard.store).await?;
     }
+    if let Some(Access::Unmade { .. }) = shard.health.access() {
+        let cause = shard.verdict.lock().tags.allowed().err().cloned();
+        return Err(Fault::Unavailable(cause.unwrap_or_else(|| "its tables are missing".into())));
+    }
     let all = check >= Check::AllMarks;
-    if shard.verdict.lock().tags.allowed().is_err() {
+    if shard.verdict.lock().tags.allowed().is_err() || shard.membership.state.lock().status.refusal().is_some() {
         shard.health.ask_for(check.min(Check::AllMarks));
         return Ok(());
     }
@@ -51,7 +55,12 @@ async fn check_store(shard: &Shard, table: &Table, cursor: &mut Option<TagName>)
         });
         // A batch at a time, so that callers never queue behind more.
         for names in Vec::from_iter(below).chunks(WRITE_BATCH) {
-            let repairs = join_all(names.iter().map(|name| shard.change(table, name, Action::Check.into()))).await;
+            let repairs = join_all(names.iter().map(|name| shard.change(table, name, Action::Check.into())));
+            // A repair may find that the store must be settled first, which then brings every row up.
+            let Ok(repairs) = timeout(SECOND, repairs).await else {
+                shard.health.ask_for(Check::AllMarks);
+                return Ok(());
+            };
             if let Some(refusal) = repairs.into_iter().filter_map(Result::err).find(|it| it.code == Code::TryAgain) {
                 return Err(Fault::Unavailable(refusal.message.clone()));
             }
@@ -80,9 +89,7 @@ async fn compare_tags(shard: &Shard, table: &Table, before: Option<i64>) -> Resu
     if digest.is_some() && digest == before {
         return Ok(digest);
     }
-    let mut tags = table.all();
-    tags.sort_unstable_by(|a, b| a.name.cmp(&b.name));
-    for tags in tags.chunks(READ_BATCH) {
+    for tags in table.sorted().chunks(READ_BATCH) {
         let names: Vec<TagName> = tags.iter().map(|tag| tag.name.clone()).collect();
         for (tag, rows) in tags.iter().zip(read_each(&*shard.store, &names).await?) {
             let (Ok(rows), state) = (rows, &mut *tag.state.lock()) else { continue };
@@ -90,7 +97,7 @@ async fn compare_tags(shard: &Shard, table: &Table, before: Option<i64>) -> Resu
             // tag whose first transaction is under way, since that may have read the rows before they changed.
             let is_running = state.turn == Turn::Running;
             let is_stale = state.life.supply().map_or(is_running, |supply| {
-                supply.raise_floor(rows.own.floor);
+                supply.raise_floor(rows.own.mark.floor);
                 supply.differs_from(&rows)
             });
             if is_stale {

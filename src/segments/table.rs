@@ -54,6 +54,12 @@ impl Table {
         self.tags.iter().map(|tag| tag.clone()).collect()
     }
 
+    pub(super) fn sorted(&self) -> Vec<Arc<Tag>> {
+        let mut tags = self.all();
+        tags.sort_unstable_by(|a, b| a.name.cmp(&b.name));
+        tags
+    }
+
     pub fn count(&self) -> usize {
         self.tags.len()
     }

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use leafd_core::Refusal;
 use leafd_core::segment::{
-    Action, Demand, Job, Kind, Life, NewTag, ReservationNumber, Spans, Supply, TagName, TagStatus, Want,
+    Action, Demand, Job, Kind, Life, Mark, NewTag, ReservationNumber, Spans, Supply, TagName, TagStatus, Want,
 };
 use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, oneshot};
@@ -81,6 +81,8 @@ pub(super) struct Change {
 /// The tag's last transaction failed.
 pub(super) struct Retry {
     pub pause: Duration,
+    /// The cause may be the tag's own.
+    pub alone: bool,
     pub _retrying: Retrying,
 }
 
@@ -188,10 +190,16 @@ impl State {
             backlog.waiters.iter().map(|waiter| waiter.want).chain((expected > 0).then_some(Want::UpTo(expected)));
         let (buffered, target, floor) =
             self.life.supply().map_or((0, 0, 0), |supply| (supply.buffered(), supply.traffic.target(), supply.floor()));
+        let peak = self.life.supply().map(|supply| supply.traffic.peak());
         let demand = Demand { needs: wants.map(|want| want.need(buffered)).collect(), target };
         let reserves = !demand.needs.is_empty() || self.wants_prefetch();
         let action = if reserves { Action::Reserve(demand) } else { Action::Check };
-        Job { make: makes.then(|| auto_tag.clone()), action, floor }
+        Job {
+            make: makes.then(|| auto_tag.clone()),
+            action,
+            known: Mark { high: floor, floor, ..Mark::default() },
+            peak,
+        }
     }
 
     fn wants_prefetch(&mut self) -> bool {

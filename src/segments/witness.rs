@@ -1,146 +1,231 @@
-//! The witness: a copy in etcd of each tag's mark, which outlives a rewind of the store.
+//! The witness: each tag's mark and allowance in etcd, which outlive a rewind of the store.
+//!
+//! In a store that has runs, the allowance leads the counter by an hour, and the mark follows each commit. In any
+//! other store there is no allowance, so the mark must lead each commit.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::Duration;
 
-use leafd_core::pairing::Verdict;
 use leafd_core::records::Entry;
-use leafd_core::segment::{Mark, Plan, Rows, TagName};
-use leafd_core::{Alarm, Fault, Refusal};
-use tokio::sync::Notify;
-use tokio::time::{Instant, sleep, timeout_at};
+use leafd_core::segment::{Mark, TagName};
+use leafd_core::settling::{Roll, Testimony};
+use leafd_core::{Alarm, Fault};
+use tokio::time::{sleep, timeout};
 
+use super::Membership;
 use crate::env::Env;
 use crate::local::Local;
-use crate::registry::Registry;
-use crate::registry::records::{CLUSTER, TAGS};
+use crate::registry::records::{TAGS, TESTIMONY, parse};
+use crate::registry::{Change, Registry, Swap};
 use crate::store::WRITE_BATCH;
-use crate::waiting::Watched;
+use crate::waiting::{Watched, within};
 
-/// P4: a reservation waits no longer than this for etcd.
+/// P4: a reservation waits no longer than this for an allowance. The request stands, for its next try.
 const PATIENCE: Duration = Duration::from_millis(250);
-const PAUSE: Duration = Duration::from_millis(500);
+/// The same for a mark that must lead. There is nothing to go on without it, so this is longer.
+const LEADING_PATIENCE: Duration = Duration::from_millis(1500);
+/// Marks that only follow are gathered for so long, which spares etcd a write for each ID of a strict tag.
+const PAUSE: Duration = Duration::from_millis(200);
 
-/// What the witness has seen of a transaction.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Sighting {
-    Seen,
-    /// It did not answer, or was not asked.
-    Missed,
-    /// It knows of more than the plans did, so they must be made again.
-    Ahead,
-}
+/// What etcd is thought to hold for a tag, and what it is to be raised to.
+type Raises = BTreeMap<TagName, (Option<Entry<Mark>>, Mark)>;
 
 pub struct Witness {
     env: Arc<Env>,
-    pub(super) etcd: Arc<dyn Registry>,
-    /// It has failed to answer, and reservations don't ask it until it has answered a probe.
-    bypassed: AtomicBool,
-    behind: Notify,
+    pub etcd: Arc<dyn Registry>,
+    state: Watched<State>,
+}
+
+#[derive(Default)]
+struct State {
+    /// P5: each has at most one entry for each of the node's marks.
+    requests: Raises,
+    followers: Raises,
+    /// Why etcd can't be used. Reservations don't wait for it until it has answered again.
+    silence: Option<Fault>,
+    /// It may have lost marks, in a store that has no count of raises to show it.
+    needs_write_back: bool,
 }
 
 impl Witness {
     pub fn new(env: Arc<Env>, etcd: Arc<dyn Registry>) -> Arc<Self> {
-        Arc::new(Self { env, etcd, bypassed: false.into(), behind: Notify::new() })
+        let state = Watched::new(State { needs_write_back: env.options.adopt, ..State::default() });
+        Arc::new(Self { env, etcd, state })
     }
 
-    /// Has the witness raised to this node's marks, as soon as it answers.
+    /// Has etcd raised to every mark in the store, as soon as both answer.
     pub fn fell_behind(&self) {
-        self.behind.notify_one();
+        self.state.lock().needs_write_back = true;
     }
 
-    /// Moves the witness past the plans, in one request, unless it holds more than they were made above. Then `known`
-    /// is raised to what it holds.
-    pub(super) async fn advance(
-        &self,
-        names: &[TagName],
-        found: &[Rows],
-        plans: &[Result<Plan, Refusal>],
-        known: &mut [Mark],
-    ) -> Sighting {
-        let deadline = Instant::now() + PATIENCE;
-        // The witness holds just the store's marks unless something is amiss, so it need not be read first.
-        let guess = |rows: &Rows| (rows.own.mark.high > 0).then(|| Entry::from(rows.own.mark));
-        let mut entries: Vec<_> = found.iter().map(guess).collect();
-        while !self.bypassed.load(SeqCst) {
-            let changes = names.iter().zip(&mut entries).zip(plans);
-            let changes =
-                changes.filter_map(|((name, entry), plan)| Some((key(name), entry, plan.as_ref().ok()?.witness)));
-            let outcome = timeout_at(deadline, self.etcd.replace_all(changes.collect())).await;
-            match outcome
-                .unwrap_or_else(|_| Err(Fault::Unavailable(format!("etcd gave no answer within {PATIENCE:?}"))))
-            {
-                Ok(true) => return Sighting::Seen,
-                Ok(false) => {
-                    let mut is_ahead = false;
-                    for at in (0..names.len()).filter(|&at| plans[at].is_ok()) {
-                        let assumed = known[at].raised_to(found[at].own.mark);
-                        // The witness's fingerprint comes first, so that one that differs from the store's is noticed.
-                        known[at] = entries[at].as_ref().map_or(assumed, |entry| entry.value.raised_to(assumed));
-                        is_ahead |= known[at] != assumed;
-                    }
-                    if is_ahead {
-                        return Sighting::Ahead;
-                    }
-                }
-                Err(fault) => {
-                    self.bypassed.store(true, SeqCst);
-                    self.fell_behind();
-                    self.alarm(Some(format!("reserving without the witness, which guards a rewind: {fault}")));
-                    break;
-                }
-            }
+    pub fn take_write_back(&self) -> bool {
+        std::mem::take(&mut self.state.lock().needs_write_back)
+    }
+
+    /// To be told how each call to etcd has ended.
+    pub fn heard<T>(&self, outcome: &Result<T, Fault>) {
+        let silence = outcome.as_ref().err().cloned();
+        let alarm =
+            |fault| format!("tags are served only up to their allowances, since etcd can't raise them: {fault}");
+        self.env.alarms.set(Alarm::Witness, silence.as_ref().map(alarm));
+        self.state.change(|state| state.silence = silence);
+    }
+
+    pub fn silence(&self) -> Option<Fault> {
+        self.state.lock().silence.clone()
+    }
+
+    /// Every tag's mark.
+    pub async fn marks(&self) -> Result<BTreeMap<TagName, Entry<Mark>>, Fault> {
+        let entries = self.etcd.read_all(TAGS).await?.into_iter();
+        Ok(entries.filter_map(|(name, entry)| Some((TagName::parse(name.as_bytes()).ok()?, entry))).collect())
+    }
+
+    /// Asks for allowances, which arrive in the node's marks. Each comes with the mark that etcd is thought to hold.
+    pub(super) async fn request(&self, wanted: &[(&TagName, Mark, Mark)]) {
+        self.state.change(|state| wanted.iter().for_each(|&(name, old, new)| add(&mut state.requests, name, old, new)));
+        let is_over = |state: &State| {
+            (state.silence.is_some() || wanted.iter().all(|(name, ..)| !state.requests.contains_key(*name)))
+                .then_some(())
+        };
+        if timeout(PATIENCE, self.state.wait_for(is_over)).await.is_err() {
+            self.heard::<()>(&Err(Fault::Unavailable(format!("no answer within {PATIENCE:?}"))));
         }
-        Sighting::Missed
     }
 
-    /// Raises the witness to this node's marks at the start, and again whenever it has fallen behind.
-    pub(super) async fn keep_up(self: Arc<Self>, local: Arc<Local>, verdict: Arc<Watched<Verdict>>) {
+    /// Has etcd told of a commit, soon.
+    pub(super) fn follow(&self, name: &TagName, old: Mark, new: Mark) {
+        self.state.change(|state| add(&mut state.followers, name, old, new));
+    }
+
+    /// Sends the requests, and then the marks that follow.
+    pub(super) async fn keep_up(self: Arc<Self>, local: Arc<Local>, membership: Arc<Membership>) {
+        let mut testimony = None;
         loop {
-            // This cluster's witness is no place for the marks of another store.
-            verdict.wait_for(|verdict| verdict.tags.allowed().ok().copied()).await;
-            if let Err(fault) = self.catch_up(&local).await {
-                self.alarm(Some(format!("can't raise the witness, which guards a rewind: {fault}")));
-                self.fell_behind();
-            } else if !self.bypassed.load(SeqCst) {
-                self.alarm(None);
+            self.state.wait_for(|state| (state.requests.len() + state.followers.len() > 0).then_some(())).await;
+            let is_due =
+                |state: &State| (!state.requests.is_empty() || state.followers.len() >= WRITE_BATCH).then_some(());
+            let _ = timeout(PAUSE, self.state.wait_for(is_due)).await;
+            let mut batch = {
+                let state = self.state.lock();
+                let queue = if state.requests.is_empty() { &state.followers } else { &state.requests };
+                Raises::from_iter(queue.iter().take(WRITE_BATCH - 1).map(|(name, raise)| (name.clone(), raise.clone())))
+            };
+            let outcome = self.raise_allowed(&mut batch, &mut testimony, &membership).await;
+            for (name, (_, mark)) in batch.iter().filter(|_| outcome.is_ok()) {
+                local.raise_mark(name, *mark);
+                let State { requests, followers, .. } = &mut *self.state.lock();
+                for queue in [requests, followers] {
+                    match queue.get_mut(name) {
+                        Some((_, wanted)) if mark.raised_to(*wanted) == *mark => drop(queue.remove(name)),
+                        Some((old, _)) => *old = Some(Entry::from(*mark)),
+                        None => {}
+                    }
+                }
             }
-            sleep(PAUSE).await;
-            self.behind.notified().await;
+            self.heard(&outcome);
+            if outcome.is_err() {
+                sleep(PAUSE).await;
+            }
         }
     }
 
-    async fn catch_up(&self, local: &Local) -> Result<(), Fault> {
-        self.etcd.get(CLUSTER).await?;
-        self.bypassed.store(false, SeqCst);
-        let marks = local.marks_after(None, usize::MAX);
-        if marks.is_empty() {
-            return Ok(());
-        }
-        let mut witnessed: BTreeMap<String, Entry<Mark>> = self.etcd.read_all(TAGS).await?.into_iter().collect();
-        for marks in marks.chunks(WRITE_BATCH) {
-            let mut entries: Vec<_> = marks.iter().map(|(name, _)| witnessed.remove(name.as_str())).collect();
-            loop {
-                let raises = marks.iter().zip(&mut entries).filter_map(|((name, mark), entry)| {
-                    let old = entry.as_ref().map(|entry| entry.value).unwrap_or_default();
-                    (old.raised_to(*mark) != old).then(|| (key(name), entry, old.raised_to(*mark)))
-                });
-                let raises: Vec<_> = raises.collect();
-                if raises.is_empty() || self.etcd.replace_all(raises).await? {
-                    break;
+    /// P1: raises the tags, and learns what etcd holds for them, only while etcd has the era that this node has.
+    async fn raise_allowed(
+        &self,
+        batch: &mut Raises,
+        testimony: &mut Option<Entry<Testimony>>,
+        membership: &Membership,
+    ) -> Result<(), Fault> {
+        loop {
+            let memory = membership.memory().unwrap_or_default();
+            let backs = |entry: &Entry<Testimony>| entry.value.backs(&memory);
+            if !testimony.as_ref().is_some_and(backs) {
+                *testimony = self.etcd.read(TESTIMONY).await?;
+            }
+            let Some(old) = testimony.clone().filter(backs) else {
+                membership.look_at_etcd.notify_one();
+                return Err(Fault::Unsettled("etcd has yet to agree with the store".into()));
+            };
+            let allowance = |entry: &Option<Entry<Mark>>| entry.as_ref().map_or(0, |entry| entry.value.allowance);
+            let is_raise = batch.values().any(|(old, new)| new.allowance > allowance(old));
+            let new = if is_raise { old.value.clone().raised() } else { old.value.clone() };
+            match self.swap(batch, Some(Change::of(TESTIMONY, Some(&old), &new))).await? {
+                Swap::Done => {
+                    membership.remember(&Roll { raises: new.roll.raises, ..memory });
+                    *testimony = Some(new.into());
+                    return Ok(());
+                }
+                Swap::Lost(mut held) => {
+                    *testimony = held.pop().flatten().map(|text| parse(TESTIMONY, text)).transpose()?;
                 }
             }
+        }
+    }
+
+    /// Raises etcd to the marks, whatever its era. `held` is what it is thought to hold.
+    pub async fn raise(
+        &self,
+        marks: Vec<(TagName, Mark)>,
+        held: &mut BTreeMap<TagName, Entry<Mark>>,
+    ) -> Result<(), Fault> {
+        let raises = marks.into_iter().map(|(name, mark)| (held.remove(&name), name, mark));
+        let raises = raises.filter(|(old, _, new)| raised(old, *new) != raised(old, Mark::default()));
+        for raises in Vec::from_iter(raises.map(|(old, name, new)| (name, (old, new)))).chunks(WRITE_BATCH) {
+            let mut batch = Raises::from_iter(raises.iter().cloned());
+            while self.swap(&mut batch, None).await? != Swap::Done {}
         }
         Ok(())
     }
 
-    fn alarm(&self, message: Option<String>) {
-        self.env.alarms.set(Alarm::Witness, message);
+    /// Moves the marks ahead of a commit, unless etcd holds more than the plans were made above. Then it returns what
+    /// etcd holds. Each tag comes with the mark that its plan was made above.
+    pub(super) async fn lead(
+        &self,
+        wanted: &[(&TagName, Mark, Mark)],
+        read: impl Fn(Mark) -> Mark,
+    ) -> Result<Option<Vec<Mark>>, Fault> {
+        self.silence().map_or(Ok(()), Err)?;
+        let mut batch = Raises::new();
+        wanted.iter().for_each(|&(name, old, new)| add(&mut batch, name, old, new));
+        let swaps = async {
+            while self.swap(&mut batch, None).await? != Swap::Done {
+                let held = Vec::from_iter(batch.values().map(|(entry, _)| read(raised(entry, Mark::default()))));
+                // etcd's fingerprint comes first, so that one that differs from the store's is noticed.
+                if held.iter().zip(wanted).any(|(held, &(_, assumed, _))| held.raised_to(assumed) != assumed) {
+                    return Ok(Some(held));
+                }
+            }
+            Ok(None)
+        };
+        let outcome = within(LEADING_PATIENCE, swaps).await;
+        self.heard(&outcome);
+        outcome
+    }
+
+    /// One try. If it is done, each wanted mark is what etcd holds. If not, each entry is. `also` goes last.
+    async fn swap(&self, batch: &mut Raises, also: Option<Change>) -> Result<Swap, Fault> {
+        let key = |name| format!("{TAGS}{name}");
+        let changes = batch.iter().map(|(name, (old, new))| Change::of(&key(name), old.as_ref(), &raised(old, *new)));
+        let outcome = self.etcd.swap(&Vec::from_iter(changes.chain(also))).await?;
+        for (index, (name, (old, new))) in batch.iter_mut().enumerate() {
+            match &outcome {
+                Swap::Done => *new = raised(old, *new),
+                Swap::Lost(held) => *old = held[index].clone().map(|text| parse(name.as_str(), text)).transpose()?,
+            }
+        }
+        Ok(outcome)
     }
 }
 
-fn key(name: &TagName) -> String {
-    format!("{TAGS}{name}")
+fn raised(entry: &Option<Entry<Mark>>, to: Mark) -> Mark {
+    entry.as_ref().map_or(to, |entry| entry.value.raised_to(to))
+}
+
+/// etcd holds just `old` unless something is amiss, so it need not be read first.
+fn add(queue: &mut Raises, name: &TagName, old: Mark, new: Mark) {
+    let guess = || ((old.high > 1 || old.fingerprint.is_some() || old.allowance > 0).then(|| old.into()), new);
+    let (_, wanted) = queue.entry(name.clone()).or_insert_with(guess);
+    *wanted = wanted.raised_to(new);
 }

@@ -128,12 +128,15 @@ impl Settings {
             has_etcd: !endpoints.is_empty(),
             registry: if endpoints.is_empty() { vec![location.identity()] } else { endpoints },
             adopt: self.adopt,
+            is_private: [Some(self.listen), self.http.0].into_iter().all(is_private),
+            store_address: location.to_string(),
             shared_store: (!is_embedded).then(|| location.identity()),
             // SQLite has one writer at a time.
             transactions: if location.path().is_some() { 1 } else { 8 },
             layout,
             workers,
             pinned: self.worker_id.map(WorkerId),
+            names_workers: self.worker_range.is_some() || self.worker_id.is_some(),
             grant: [self.min_grant, self.max_grant],
             report_interval: self.report_interval,
             lease: self.lease,
@@ -157,10 +160,14 @@ impl Settings {
 
     pub fn passwords(&self) -> Result<Passwords, Error> {
         for (key, address) in [("listen", Some(self.listen)), ("http", self.http.0)] {
-            let private = address.is_none_or(|address| address.ip().to_canonical().is_loopback());
             let advice = "an address other than loopback needs a password: set LEAFD_PASSWORD, or give --no-auth";
-            self.require(private || self.password.is_some() || self.no_auth, key, advice)?;
+            self.require(is_private(address) || self.password.is_some() || self.no_auth, key, advice)?;
         }
         Ok(Passwords::new(self.password.as_deref(), self.admin_password.as_deref()))
     }
+}
+
+/// Whether a port is off, or open only to this machine.
+fn is_private(address: Option<SocketAddr>) -> bool {
+    address.is_none_or(|address| address.ip().to_canonical().is_loopback())
 }

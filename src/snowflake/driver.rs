@@ -1,6 +1,5 @@
 //! Drives the [`Worker`]: gives it events, carries out its effects, and passes its permit on to the [`Issuer`].
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -12,6 +11,7 @@ use leafd_core::{Alarm, Fault, Token};
 use tokio::time::sleep;
 
 use super::Issuer;
+use super::grants::{Grants, records};
 use crate::cluster::peers::Peers;
 use crate::registry::Registry;
 use crate::registry::records::{NODES, WORKERS};
@@ -27,6 +27,7 @@ impl WorkerDriver {
     /// Runs until the node stops, and then until the worker has made its last report.
     pub async fn run(self, saved: WorkerState) {
         let mut verdict = self.shard.verdict.lock().clone();
+        Grants(&self.shard).recall(&saved);
         let mut worker = Worker::new(self.shard.env.options.clone(), saved, verdict.clone());
         let (mut event, mut stopping) = (Event::Paired(verdict.clone()), false);
         let mut under_way = FuturesUnordered::new();
@@ -96,16 +97,15 @@ impl WorkerDriver {
     }
 
     async fn call(&self, call: Call) -> Result<Answer, Fault> {
-        let (registry, own) = (self.shard.registry(), self.issuer.presence());
+        let (registry, grants, own) = (self.shard.registry(), Grants(&self.shard), self.issuer.presence());
         match call {
             Call::Save => self.shard.local.flush().await?,
-            Call::Read(worker) => return Ok(Answer::Found(registry.read(&key(worker)).await?)),
-            Call::ReadAll => return Ok(Answer::All(records(registry).await?, self.peers.workers_in_use())),
-            Call::Swap(worker, mut slot, record) => {
-                if !registry.replace(&key(worker), &mut slot, record).await? {
-                    return Ok(Answer::Found(slot));
-                }
+            Call::Read(worker) => {
+                let until = self.shard.local.node().worker.grant.map(|grant| grant.until);
+                return grants.read(worker, until <= self.issuer.info().id_time).await;
             }
+            Call::ReadAll => return grants.read_all(self.peers.workers_in_use()).await,
+            Call::Swap(worker, slot, record) => return grants.swap(own.node, worker, slot, record).await,
             Call::ListPeers => self.list_peers(own.node).await?,
             Call::Announce => registry.announce_node(&own, self.shard.env.options.lease).await?,
             Call::Withdraw => registry.withdraw_node(own.node).await?,
@@ -117,7 +117,8 @@ impl WorkerDriver {
         let asked = self.shard.env.host.monotonic();
         let nodes = self.shard.registry().read_all::<Presence>(NODES).await?;
         let others: Vec<_> = nodes.into_iter().map(|(_, entry)| entry.value).filter(|peer| peer.node != own).collect();
-        let advice = "other nodes share this store, but without --etcd a rewind of the store can go unnoticed";
+        let advice =
+            "other nodes share this store, but without --etcd a failover that loses a node waits for an operator";
         self.shard
             .env
             .alarms
@@ -142,20 +143,11 @@ pub async fn list_workers(
     peers: &Peers,
     own: Token,
 ) -> Result<Vec<WorkerStatus>, Fault> {
-    let (records, peers) = (records(registry).await?, peers.list());
+    let (records, peers) = (records(registry, WORKERS).await?, peers.list());
     let status = |(worker, Entry { value: record, .. }): (WorkerId, Entry<Record>)| {
         let peer = peers.iter().find(|peer| peer.presence.node == record.owner);
         let skew_ms = if record.owner == own { Some(0) } else { peer.and_then(|peer| peer.skew_ms) };
         WorkerStatus { worker, alive: record.owner == own || peer.is_some(), skew_ms, record }
     };
     Ok(records.into_iter().map(status).collect())
-}
-
-fn key(worker: WorkerId) -> String {
-    format!("{WORKERS}{worker}")
-}
-
-async fn records(registry: &(dyn Registry + 'static)) -> Result<BTreeMap<WorkerId, Entry<Record>>, Fault> {
-    let entries = registry.read_all(WORKERS).await?.into_iter();
-    Ok(entries.filter_map(|(number, entry)| Some((WorkerId(number.parse().ok()?), entry))).collect())
 }

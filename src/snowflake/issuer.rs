@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use leafd_core::records::Presence;
+use leafd_core::records::{FORMAT, Presence};
 use leafd_core::segment::{Spans, Want};
 use leafd_core::snowflake::{Permit, Sequencer, Stall, Window};
 use leafd_core::{Cause, Code, Refusal, Time, Token};
@@ -135,7 +135,8 @@ impl Issuer {
 
     pub fn presence(&self) -> Presence {
         let WorkerInfo { node, window, wall, .. } = self.info();
-        Presence { node, address: self.env.options.address.clone(), worker: window.map(|window| window.worker), wall }
+        let (address, worker) = (self.env.options.address.clone(), window.map(|window| window.worker));
+        Presence { node, address, worker, wall, format: Some(FORMAT) }
     }
 
     /// An admin's word that the clock is right. It returns once the node has tried to take another worker.

@@ -6,6 +6,9 @@ use leafd_core::Fault;
 use sqlx::mysql::MySqlDatabaseError;
 use tokio_rustls::rustls;
 
+/// What format 2 adds to `leafd_tags`.
+pub const ALLOWANCE_COLUMN: &str = "allowance BIGINT NOT NULL DEFAULT 0";
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Dialect {
     Sqlite,
@@ -127,6 +130,29 @@ impl Dialect {
         }
     }
 
+    /// Text that differs between any two runs, or NULL while a dump of the tables is being loaded.
+    ///
+    /// `pg_dump` adds primary keys last. `UUID_SHORT()` has the server's start time above a count of 24 bits, so
+    /// every 16 million calls look like a restart, which a roll call settles.
+    pub fn run(self) -> Option<&'static str> {
+        match self {
+            Self::Sqlite => None,
+            Self::MySql => Some(
+                "CONCAT_WS(' ', @@server_id, @@hostname, @@port, UUID_SHORT() >> 24, \
+                 (SELECT UNIX_TIMESTAMP(create_time) FROM information_schema.tables \
+                  WHERE table_schema = DATABASE() AND table_name = 'leafd_tags'), \
+                 (SELECT UNIX_TIMESTAMP(create_time) FROM information_schema.tables \
+                  WHERE table_schema = DATABASE() AND table_name = 'leafd_registry'))",
+            ),
+            Self::Postgres => Some(
+                "(SELECT CONCAT_WS(' ', EXTRACT(EPOCH FROM pg_postmaster_start_time()), \
+                  MIN(pg_relation_filenode(indrelid)), MAX(pg_relation_filenode(indrelid))) FROM pg_index \
+                  WHERE indisprimary AND indrelid IN (to_regclass('leafd_tags'), to_regclass('leafd_registry')) \
+                  HAVING COUNT(*) = 2)",
+            ),
+        }
+    }
+
     /// A sum of hashes over a table's `columns`. SQLite has no hash, and counts other connections' commits instead.
     pub fn digest(self, table: &str, columns: &str) -> String {
         let hash = match self {
@@ -150,7 +176,8 @@ impl Dialect {
         self.create(&format!(
             "leafd_tags (tag {} NOT NULL PRIMARY KEY, kind VARCHAR(255), step BIGINT NOT NULL DEFAULT 0, \
              description VARCHAR(256), rate BIGINT NOT NULL DEFAULT 0, disabled BIGINT NOT NULL DEFAULT 0, \
-             floor_id BIGINT NOT NULL DEFAULT 0, high_id BIGINT NOT NULL DEFAULT 0, fingerprint BIGINT)",
+             floor_id BIGINT NOT NULL DEFAULT 0, high_id BIGINT NOT NULL DEFAULT 0, fingerprint BIGINT, \
+             {ALLOWANCE_COLUMN})",
             self.exact_text(512)
         ))
     }
@@ -159,7 +186,7 @@ impl Dialect {
         self.create(&format!(
             "leafd_registry (name {} NOT NULL PRIMARY KEY, content {} NOT NULL, expires BIGINT)",
             self.exact_text(255),
-            self.exact_text(4096)
+            self.exact_text(60_000)
         ))
     }
 
@@ -195,14 +222,14 @@ impl Dialect {
                 _ => Fault::Unavailable,
             },
             Self::MySql => match error.try_downcast_ref::<MySqlDatabaseError>().map_or(0, |error| error.number()) {
-                1062 | 1205 | 1213 | 1305 => Fault::Busy,
+                1060 | 1062 | 1205 | 1213 | 1305 => Fault::Busy,
                 1142 | 1143 => Fault::Denied,
                 1264 | 1267 | 1270 | 1271 | 1364 | 1366 | 1406 | 3988 => Fault::Rejected,
                 1044 | 1045 | 1046 | 1049 | 1130 | 1665 | 1698 | 3159 => Fault::Misconfigured,
                 _ => Fault::Unavailable,
             },
             Self::Postgres => match &*code {
-                "23505" | "40001" | "40P01" | "42P07" | "42710" | "55P03" => Fault::Busy,
+                "23505" | "40001" | "40P01" | "42P07" | "42701" | "42710" | "55P03" => Fault::Busy,
                 "42501" => Fault::Denied,
                 code if code.starts_with("22") || code.starts_with("23") => Fault::Rejected,
                 "28000" | "28P01" | "3D000" => Fault::Misconfigured,

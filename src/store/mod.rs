@@ -8,14 +8,17 @@ mod rows;
 mod schema;
 mod tags;
 mod transaction;
+mod view;
 
 use async_trait::async_trait;
-use leafd_core::Fault;
 use leafd_core::segment::{Rows, TagName};
+use leafd_core::settling::Run;
+use leafd_core::{Fault, Token};
 
 pub use self::location::Location;
 pub use self::tags::SqlStore;
-use crate::registry::Registry;
+pub use self::view::View;
+use crate::registry::{Change, Registry, Swap};
 
 /// The most names in one [`Store::read`].
 pub const READ_BATCH: usize = 500;
@@ -29,6 +32,17 @@ pub enum Access {
     ReadOnly,
     /// It has only `leaf_alloc`, as Java Leaf does.
     LeafOnly,
+    /// The store has not been made, or is being restored. Only [`Store::make`] works.
+    Unmade {
+        has_leaf_table: bool,
+    },
+}
+
+impl Access {
+    /// Whether the account can serve, but can't write the `leafd_*` tables.
+    pub fn is_restricted(self) -> bool {
+        matches!(self, Self::ReadOnly | Self::LeafOnly)
+    }
 }
 
 /// Every call has a time limit. None but `open` works until `open` has.
@@ -37,8 +51,20 @@ pub trait Store: Send + Sync {
     /// The registry that is a table in this store.
     fn registry(&self) -> &(dyn Registry + 'static);
 
-    /// Makes the tables that are missing, and checks those that are there. It is called again after every outage.
+    /// Checks the tables that are there, and makes none. It is called again after every outage.
     async fn open(&self) -> Result<Access, Fault>;
+
+    /// Makes the tables that are missing, and gives the store this id unless it has one. An account that may not do
+    /// that is restricted from the next `open` on.
+    async fn make(&self, id: Token) -> Result<(), Fault>;
+
+    /// Whether Leaf's table was there before leafd, as of the last `open`.
+    fn shares_leafs_table(&self) -> bool;
+
+    async fn view(&self) -> Result<View, Fault>;
+
+    /// [`Registry::swap`] on this store's table. It fails with [`Fault::Unsettled`] unless this is still the run.
+    async fn swap_during(&self, run: Option<Run>, changes: &[Change]) -> Result<Swap, Fault>;
 
     /// Begins a transaction that holds the tags' rows, whether or not they exist, against every other. The names are
     /// sorted and distinct, and the rows come in their order. One name waits 10 s for a row that another transaction
@@ -50,6 +76,9 @@ pub trait Store: Send + Sync {
 
     /// Every tag, in order.
     async fn names(&self) -> Result<Vec<TagName>, Fault>;
+
+    /// The same, with the names of deleted and lost tags whose marks live on.
+    async fn marked_names(&self) -> Result<Vec<TagName>, Fault>;
 
     async fn count(&self) -> Result<u64, Fault>;
 
@@ -65,6 +94,9 @@ pub trait Store: Send + Sync {
 /// Dropping it rolls it back.
 #[async_trait]
 pub trait Transaction: Send {
+    /// As [`Store::view`], on the server and the tables that this transaction holds.
+    async fn view(&mut self) -> Result<View, Fault>;
+
     /// Writes those of the rows, given in the order of the names, that differ from what was found. It is called once.
     async fn write(&mut self, rows: &[Rows]) -> Result<(), Fault>;
 

@@ -5,11 +5,12 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use leafd_core::Fault;
+use leafd_core::settling::Run;
 
-use super::Access;
 use super::connection::{LOCK_WAIT, Param, QUICK, Row};
 use super::dialect::Dialect;
 use super::schema::Database;
+use super::{Access, View};
 use crate::registry::{Change, Registry, Swap};
 use crate::waiting::within;
 
@@ -34,10 +35,15 @@ impl SqlRegistry {
     }
 
     /// Runs the statements in a durable transaction, and says whether each matched a row. If not, nothing is written.
-    async fn write(&self, statements: &[(String, Vec<Param>)]) -> Result<bool, Fault> {
+    async fn write(&self, run: Option<Run>, statements: &[(String, Vec<Param>)]) -> Result<bool, Fault> {
         self.check_access()?;
+        let schema = self.0.schema()?;
         within(QUICK, async {
             let mut session = self.0.pool.begin(LOCK_WAIT).await?;
+            if View::read(&mut session, &schema).await?.run != run && run.is_some() {
+                session.roll_back().await;
+                return Err(Fault::Unsettled("the store has just been restarted or replaced".into()));
+            }
             for (sql, params) in statements {
                 if session.execute(sql, params).await? == 0 {
                     session.roll_back().await;
@@ -47,6 +53,25 @@ impl SqlRegistry {
             session.commit().await.map(|()| true)
         })
         .await
+    }
+
+    pub async fn swap_during(&self, run: Option<Run>, changes: &[Change]) -> Result<Swap, Fault> {
+        let update = "UPDATE leafd_registry SET content = ? WHERE name = ? AND content = ?";
+        let statement = |Change { key, old, new }: &Change| match old {
+            Some(old) => (update.into(), [new, key, old].map(|text| text.as_str().into()).into()),
+            None => self.insert(key, new, "NULL"),
+        };
+        // Every node locks keys in the same order, so that no two wait for each other.
+        let mut sorted = changes.to_vec();
+        sorted.sort_by(|one, other| one.key.cmp(&other.key));
+        if self.write(run, &Vec::from_iter(sorted.iter().map(statement))).await? {
+            return Ok(Swap::Done);
+        }
+        let mut held = Vec::new();
+        for change in changes {
+            held.push(self.get(&change.key).await?);
+        }
+        Ok(Swap::Lost(held))
     }
 
     /// A statement that matches no row if the key is taken.
@@ -75,37 +100,22 @@ impl Registry for SqlRegistry {
     }
 
     async fn swap(&self, changes: &[Change]) -> Result<Swap, Fault> {
-        let update = "UPDATE leafd_registry SET content = ? WHERE name = ? AND content = ?";
-        let statement = |Change { key, old, new }: &Change| match old {
-            Some(old) => (update.into(), [new, key, old].map(|text| text.as_str().into()).into()),
-            None => self.insert(key, new, "NULL"),
-        };
-        // Every node locks keys in the same order, so that no two wait for each other.
-        let mut sorted = changes.to_vec();
-        sorted.sort_by(|one, other| one.key.cmp(&other.key));
-        if self.write(&Vec::from_iter(sorted.iter().map(statement))).await? {
-            return Ok(Swap::Done);
-        }
-        let mut held = Vec::new();
-        for change in changes {
-            held.push(self.get(&change.key).await?);
-        }
-        Ok(Swap::Lost(held))
+        self.swap_during(None, changes).await
     }
 
     async fn announce(&self, key: &str, value: &str, lease: Duration) -> Result<(), Fault> {
         let now = self.0.pool.dialect.now();
         let update = format!("UPDATE leafd_registry SET content = ?, expires = {now} + ? WHERE name = ?");
         let lease = lease.as_millis() as u64;
-        if !self.write(&[(update, vec![value.into(), lease.into(), key.into()])]).await? {
-            self.write(&[self.insert(key, value, &format!("{now} + {lease}"))]).await?;
+        if !self.write(None, &[(update, vec![value.into(), lease.into(), key.into()])]).await? {
+            self.write(None, &[self.insert(key, value, &format!("{now} + {lease}"))]).await?;
             // Each node that arrives clears away those that have gone. The next will, if this one can't.
-            let _ = self.write(&[(format!("DELETE FROM leafd_registry WHERE expires < {now}"), vec![])]).await;
+            let _ = self.write(None, &[(format!("DELETE FROM leafd_registry WHERE expires < {now}"), vec![])]).await;
         }
         Ok(())
     }
 
     async fn withdraw(&self, key: &str) -> Result<(), Fault> {
-        self.write(&[("DELETE FROM leafd_registry WHERE name = ?".into(), vec![key.into()])]).await.map(drop)
+        self.write(None, &[("DELETE FROM leafd_registry WHERE name = ?".into(), vec![key.into()])]).await.map(drop)
     }
 }

@@ -49,7 +49,8 @@ pub async fn find(
     let description = schema.description.as_deref().unwrap_or("''");
     let leaf_columns = format!("{}, {}, {description}", dialect.clamped("max_id"), dialect.clamped("step"));
     let locks_own = mode == Mode::Lock && schema.access == Access::Full;
-    let select_own = select(dialect, OWN, OWN_COLUMNS, tags.len(), if locks_own { mode } else { Mode::Read });
+    let own_columns = format!("{OWN_COLUMNS}, {}", if schema.keeps_allowances { "allowance" } else { "high_id * 0" });
+    let select_own = select(dialect, OWN, &own_columns, tags.len(), if locks_own { mode } else { Mode::Read });
 
     let mut own = if locks_own && names.len() == 1 { session.fetch(&select_own, &tags).await? } else { Vec::new() };
     // Only a row that is there can be locked, so a missing one gets a placeholder. A batch adds those before it locks
@@ -111,7 +112,11 @@ fn own_row(row: &Row) -> Result<OwnRow, Fault> {
         description: row.text(4)?,
         rate: row.count(5)?,
         disabled: row.count(6)? != 0,
-        floor: row.count(7)?,
-        mark: Mark { high: row.count(8)?, fingerprint: row.integer(9)?.map(Fingerprint) },
+        mark: Mark {
+            high: row.count(8)?,
+            fingerprint: row.integer(9)?.map(Fingerprint),
+            floor: row.count(7)?,
+            allowance: row.count(10)?,
+        },
     })
 }

@@ -6,15 +6,16 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use leafd_core::Fault;
 use leafd_core::segment::{Rows, TagName};
+use leafd_core::settling::Run;
+use leafd_core::{Fault, Token};
 
 use super::connection::{Param, Pool, QUICK, Row, SLOW};
 use super::dialect::Dialect;
 use super::registry::SqlRegistry;
-use super::schema::{Database, Schema, columns};
-use super::{Access, Location, Store, Transaction, rows};
-use crate::registry::Registry;
+use super::schema::{Database, columns};
+use super::{Access, Location, Store, Transaction, View, rows};
+use crate::registry::{Change, Registry, Swap};
 use crate::waiting::within;
 
 pub struct SqlStore {
@@ -33,7 +34,8 @@ impl SqlStore {
     }
 
     fn at(location: Location, writable: bool) -> Self {
-        let database = Arc::new(Database { pool: Pool::new(location), writable, schema: None.into() });
+        let database =
+            Arc::new(Database { pool: Pool::new(location), writable, schema: None.into(), may_not_make: false.into() });
         Self { registry: SqlRegistry(database.clone()), database }
     }
 
@@ -49,7 +51,7 @@ impl SqlStore {
     }
 
     /// The tags, and the names of deleted tags whose marks live on. Not all need be valid.
-    pub async fn marked_names(&self) -> Result<BTreeSet<String>, Fault> {
+    pub async fn stored_names(&self) -> Result<BTreeSet<String>, Fault> {
         self.names_where("kind IS NOT NULL OR high_id > 1", Some).await
     }
 
@@ -90,17 +92,31 @@ impl Store for SqlStore {
         if self.database.writable {
             self.database.pool.make_private_file();
         }
-        let open = async {
-            loop {
-                match Schema::open(&self.database.pool, self.database.writable).await {
-                    // Nodes that start together race to make the tables.
-                    Err(Fault::Busy(_)) => tokio::time::sleep(Duration::from_millis(20)).await,
-                    outcome => return outcome,
-                }
-            }
-        };
-        let schema = within(SLOW, open).await?;
-        Ok(self.database.schema.lock().insert(schema.into()).access)
+        let found = racing(|| self.database.inspect()).await?;
+        let access = found.as_ref().map_or_else(|&unmade| unmade, |schema| schema.access);
+        *self.database.schema.lock() = found.ok().map(Arc::new);
+        Ok(access)
+    }
+
+    async fn make(&self, id: Token) -> Result<(), Fault> {
+        racing(|| self.database.make(id)).await
+    }
+
+    fn shares_leafs_table(&self) -> bool {
+        self.database.schema().is_ok_and(|schema| schema.shares_leafs_table)
+    }
+
+    async fn view(&self) -> Result<View, Fault> {
+        let schema = self.database.schema()?;
+        within(QUICK, async {
+            let mut session = self.database.pool.session().await?;
+            View::read(&mut session, &schema).await.inspect(|_| session.release())
+        })
+        .await
+    }
+
+    async fn swap_during(&self, run: Option<Run>, changes: &[Change]) -> Result<Swap, Fault> {
+        self.registry.swap_during(run, changes).await
     }
 
     async fn lock(&self, names: &[TagName]) -> Result<(Box<dyn Transaction + '_>, Vec<Rows>), Fault> {
@@ -118,6 +134,10 @@ impl Store for SqlStore {
 
     async fn names(&self) -> Result<Vec<TagName>, Fault> {
         Ok(Vec::from_iter(self.names_where("kind IS NOT NULL", |name| TagName::parse(name.as_bytes()).ok()).await?))
+    }
+
+    async fn marked_names(&self) -> Result<Vec<TagName>, Fault> {
+        Ok(self.stored_names().await?.iter().filter_map(|name| TagName::parse(name.as_bytes()).ok()).collect())
     }
 
     async fn count(&self) -> Result<u64, Fault> {
@@ -152,4 +172,17 @@ impl Store for SqlStore {
         }
         let _ = tokio::time::timeout(QUICK, pool.close()).await;
     }
+}
+
+/// Nodes that start together race to make and to alter the tables.
+async fn racing<T, F: Future<Output = Result<T, Fault>>>(work: impl Fn() -> F) -> Result<T, Fault> {
+    within(SLOW, async {
+        loop {
+            match work().await {
+                Err(Fault::Busy(_)) => tokio::time::sleep(Duration::from_millis(20)).await,
+                outcome => return outcome,
+            }
+        }
+    })
+    .await
 }

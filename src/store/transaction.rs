@@ -11,7 +11,7 @@ use leafd_core::segment::{Kind, LeafRow, OwnRow, Rows, TagName};
 use super::connection::{LOCK_WAIT, Param, QUICK, SLOW, Session};
 use super::rows::{LEAF, LENGTHS, Mode, OWN, Table, find, padded};
 use super::schema::{Database, Schema};
-use super::{Access, Transaction};
+use super::{Access, Transaction, View};
 use crate::waiting::within;
 
 /// How long several tags wait for one row's lock. All of them are held up meanwhile.
@@ -46,6 +46,10 @@ impl Database {
 
 #[async_trait]
 impl Transaction for SqlTransaction<'_> {
+    async fn view(&mut self) -> Result<View, Fault> {
+        within(QUICK, View::read(&mut self.session, &self.schema)).await
+    }
+
     async fn write(&mut self, rows: &[Rows]) -> Result<(), Fault> {
         assert_eq!(rows.len(), self.names.len(), "each name has its rows");
         within(SLOW, self.write_changes(rows)).await
@@ -77,7 +81,7 @@ impl SqlTransaction<'_> {
                 }
             };
             if schema.access == Access::Full {
-                add(OWN, Some(old.own.mark.high), own_values(&old.own), own_values(&new.own));
+                add(OWN, Some(old.own.mark.high), own_values(&schema, &old.own), own_values(&schema, &new.own));
             } else if new.leaf.is_none() && new.own != old.own {
                 return Err(Fault::Denied("the account may not write leafd_tags".into()));
             }
@@ -135,17 +139,19 @@ impl SqlTransaction<'_> {
     }
 }
 
-fn own_values(own: &OwnRow) -> Vec<(&'static str, Param)> {
-    vec![
+fn own_values(schema: &Schema, own: &OwnRow) -> Vec<(&'static str, Param)> {
+    let mut values = vec![
         ("kind", Param::Text((own.kind != Kind::Plain).then(|| own.kind.to_json()))),
         ("step", own.step.into()),
         ("description", own.description.as_str().into()),
         ("rate", own.rate.into()),
         ("disabled", u64::from(own.disabled).into()),
-        ("floor_id", own.floor.into()),
+        ("floor_id", own.mark.floor.into()),
         ("high_id", own.mark.high.into()),
         ("fingerprint", Param::Integer(own.mark.fingerprint.map(|fingerprint| fingerprint.0))),
-    ]
+    ];
+    values.extend(schema.keeps_allowances.then(|| ("allowance", own.mark.allowance.into())));
+    values
 }
 
 fn leaf_values<'a>(description: &'a str, leaf: &LeafRow) -> Vec<(&'a str, Param)> {

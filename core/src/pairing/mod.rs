@@ -4,19 +4,20 @@
 //! twice. And a node that has lost its settings would count on from its own marks, through its peers' ranges. So (P1):
 //!
 //! 1. A store and a registry each record the other, and a node that brings another of either is refused.
-//! 2. A data directory records its shared store, and stays with it.
-//! 3. The layout is recorded for good.
+//! 2. A data directory records its store, and stays with it. A store that anyone remembers is never made again.
+//! 3. The layout is recorded for good, and so is a stride.
 //! 4. Only `--adopt` overrides 1 and 2. It counts once, and not while another node is alive.
 
 use std::time::Duration;
 
 use crate::records::{Cluster, NodeState, StoreState};
+use crate::segment::Kind;
 use crate::snowflake::Layout;
 use crate::{Fault, Options, Time, Token};
 
 const HOW_TO_ADOPT: &str = "To change over, stop every node and start one with --adopt";
 /// The skew that peers may have, and the second that they may have borrowed.
-const OLD_REGISTRY_REACH: Duration = Duration::from_secs(6);
+pub const OLD_REGISTRY_REACH: Duration = Duration::from_secs(6);
 
 /// Whether a node may give one kind of ID.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -45,6 +46,7 @@ pub struct Verdict {
     pub tags: Admission<()>,
     /// While it is unchecked a saved grant is good, but no worker can be claimed.
     pub worker: Admission<Cluster>,
+    /// The id of the store that tags were last allowed on.
     pub store: Option<Token>,
 }
 
@@ -60,6 +62,10 @@ pub struct Sides {
     pub store: Result<(Token, Option<Cluster>), Fault>,
     /// The store's account may not read or write those, and never will.
     pub restricted: bool,
+    /// What [`Pairing::may_make`] said, if the store has no tables and they were not made.
+    pub unmade: Option<Admission<()>>,
+    /// The stride that the store has recorded.
+    pub stride: Option<Kind>,
     pub registry: Result<Option<Cluster>, Fault>,
     /// The address of another live node. It is needed only while [`Pairing::is_adopting`].
     pub other_node: Result<Option<String>, Fault>,
@@ -81,6 +87,7 @@ impl Sides {
 pub struct Decision {
     pub for_registry: Option<Cluster>,
     pub for_store: Option<Cluster>,
+    pub stride: Option<Kind>,
     tags: Admission<()>,
     worker: Admission<Cluster>,
 }
@@ -116,6 +123,8 @@ impl Pairing {
         saved.adopted &= options.adopt;
         options.adopt &= !saved.adopted;
         saved.embedded_store_is_copy |= saved.has_embedded_store && node.worker.is_copy(directory_id);
+        // Format 1 saved only the cluster.
+        saved.store_id = saved.store_id.or(node.worker.cluster.as_ref().and_then(|cluster| cluster.store));
         let mut pairing = Self {
             saved,
             cluster: node.worker.cluster.clone(),
@@ -154,9 +163,41 @@ impl Pairing {
         self.adopting
     }
 
-    /// Whether the store is a copy of another node's embedded store, and so must be given an id of its own.
-    pub fn store_needs_new_id(&self) -> bool {
-        self.saved.embedded_store_is_copy && self.options.shared_store.is_none()
+    /// Rule 2: whether to make the tables of a store that lacks them. `in_etcd` is etcd's record, if there is an etcd.
+    pub fn may_make(
+        &self,
+        has_leaf_table: bool,
+        in_etcd: Result<Option<Cluster>, Fault>,
+    ) -> Result<Admission<()>, Fault> {
+        let way_on = format!("Restore it from a backup, and nodes go on by themselves. {HOW_TO_ADOPT}");
+        // An account that has only Leaf's table never had the others.
+        if self.is_at_old_address() && (self.saved.store_id.is_some() || !has_leaf_table) {
+            return Ok(Admission::Unchecked(format!(
+                "the store's tables are gone, and are never made again. {way_on}"
+            )));
+        }
+        if !self.has_same_etcd() {
+            self.check_move(None)?;
+        }
+        match in_etcd.map(|cluster| cluster?.store) {
+            Err(fault @ Fault::Misconfigured(_)) => Err(fault),
+            Err(fault) => {
+                Ok(Admission::Unchecked(format!("the store is empty, and etcd can't say if it is new: {fault}")))
+            }
+            Ok(Some(id)) if !self.adopting => Ok(Admission::Refused(format!(
+                "the cluster is paired with another store ({id}), and this one is empty. Correct the store setting, or \
+                 if the store was lost: {way_on}"
+            ))),
+            _ if has_leaf_table || self.options.is_private || self.adopting && self.saved.has_embedded_store => {
+                Ok(Admission::Allowed(()))
+            }
+            _ => Err(Fault::Misconfigured(
+                "there is no store here, and a node that others can reach makes none unasked, since every tag would \
+                 count from 1. If a volume or the store setting is missing, put it back. For a new deployment, run \
+                 leafd init once, with the same settings"
+                    .into(),
+            )),
+        }
     }
 
     /// `fresh` is the id for a cluster, in case one must be begun.
@@ -166,6 +207,7 @@ impl Pairing {
             self.check_store(sides)?;
         }
         let (options, own_store) = (&self.options, sides.store_id());
+        self.check_stride(sides)?;
         let found = sides.registry.clone().map_err(|fault| match fault {
             Fault::Denied(cause) => {
                 Fault::Denied(format!("{cause}, so it can't be the registry: use --etcd or --worker-id"))
@@ -213,11 +255,11 @@ impl Pairing {
         }
 
         cluster.store = cluster.store.or(own_store);
-        let worker = match other_registry {
+        let worker = match &other_registry {
             // A refusal by the store stands while the store is silent, so such a node begins no registry of its own.
             _ if !sides.store_has_answered() && self.verdict.worker.refusal().is_some() => self.verdict.worker.clone(),
             Some(other) => Admission::Refused(format!(
-                "the store is paired with another registry, {other}, so this node takes no worker. {HOW_TO_ADOPT}"
+                "the store is paired with another registry, {other}, so this node gives no IDs. {HOW_TO_ADOPT}"
             )),
             None => Admission::Allowed(cluster),
         };
@@ -226,12 +268,16 @@ impl Pairing {
             Some(id) => Admission::Refused(format!(
                 "the cluster is paired with another store ({id}), so this node gives no segment IDs. {HOW_TO_ADOPT}"
             )),
+            // It would reserve beyond the allowances that the others rely on.
+            None if other_registry.is_some() => Admission::Refused(worker.refusal().cloned().unwrap_or_default()),
             None => Admission::Allowed(()),
         };
         let for_registry = worker.allowed().ok().cloned();
         let for_store =
             for_registry.clone().filter(|_| options.has_etcd && own_store.is_some() && other_store.is_none());
-        Ok(Decision { for_registry, for_store, tags, worker })
+        let records_stride = own_store.is_some() && tags.allowed().is_ok() && sides.stride.is_none();
+        let stride = Some(options.auto_tag.kind.clone()).filter(|kind| records_stride && *kind != Kind::Plain);
+        Ok(Decision { for_registry, for_store, stride, tags, worker })
     }
 
     /// Ends a round: with a decision whose records have been written, or with the reason why there is none.
@@ -258,21 +304,29 @@ impl Pairing {
                 }
             }
         }
-        self.verdict.store = sides.store_id().or(self.verdict.store);
         if sides.store.is_ok() && self.options.shared_store.is_none() {
-            (self.saved.has_embedded_store, self.saved.embedded_store_is_copy) = (true, false);
+            self.saved.has_embedded_store = true;
         }
         if self.verdict.tags.allowed().is_ok() && sides.store_has_answered() {
             self.saved.shared_store.clone_from(&self.options.shared_store);
+            (self.saved.store_id, self.verdict.store) = (sides.store_id(), sides.store_id());
             self.saved.adopted |= self.options.adopt && (sides.restricted || !self.adopting);
         }
     }
 
     /// Without etcd there is no other store to compare with. With it, what was checked before holds while it is down.
     fn tags_without_decision(&self, sides: &Sides) -> Admission<()> {
-        let same_store = sides.store_id().is_some_and(|id| self.paired_store() == Some(id));
+        if let Some(admission) = &sides.unmade {
+            return admission.clone();
+        }
+        if let Some(cause) = self.impostor(sides) {
+            return Admission::Refused(cause);
+        }
+        let same_store = sides.store_id().is_some_and(|id| self.saved.store_id == Some(id));
         let paired_before = self.same_registry && (sides.restricted || same_store);
-        let allowed = self.check_store(sides).is_ok() && (!self.options.has_etcd || paired_before);
+        let is_checked = sides.store_has_answered() && self.check_store(sides).and(self.check_stride(sides)).is_ok();
+        let allowed =
+            is_checked && (!self.options.has_etcd || paired_before) && self.verdict.worker.refusal().is_none();
         if allowed { Admission::Allowed(()) } else { self.verdict.tags.clone() }
     }
 
@@ -305,13 +359,50 @@ impl Pairing {
         match &sides.store {
             Err(silence) if !sides.restricted && self.former_store().is_some() => Err(silence.clone()),
             _ => self.check_move(sides.store_id()),
+        }?;
+        // It may be a restore that is half done, so the node starts, and waits. The same etcd knows by now which store
+        // is the cluster's, and rule 1 asks it.
+        let is_for_etcd = self.has_same_etcd() && sides.store.is_ok();
+        self.impostor(sides).filter(|_| !is_for_etcd).map_or(Ok(()), |cause| Err(Fault::Unavailable(cause)))
+    }
+
+    /// Rule 2: why the store that answers at the old address is not the one that this node remembers.
+    fn impostor(&self, sides: &Sides) -> Option<String> {
+        let id = self.saved.store_id.filter(|_| sides.store_has_answered() && self.is_at_old_address())?;
+        let found =
+            sides.store_id().map_or("a store whose id the account can't read".into(), |id| format!("the store {id}"));
+        (sides.store_id() != Some(id)).then(|| {
+            format!(
+                "this node has served from the store {id}, and {found} is in its place. Put it back. {HOW_TO_ADOPT}"
+            )
+        })
+    }
+
+    /// Whether this node has served from a store where its settings now point, and nobody has said that it is gone.
+    fn is_at_old_address(&self) -> bool {
+        let has_served = self.saved.shared_store.is_some() || self.saved.has_embedded_store;
+        has_served && self.saved.shared_store == self.options.shared_store && !self.adopting
+    }
+
+    /// Rule 3. It binds only a start: a node that is serving makes its new tags with the store's stride.
+    fn check_stride(&self, sides: &Sides) -> Result<(), Fault> {
+        match &sides.stride {
+            Some(kind @ Kind::Strided { stride, offset })
+                if *kind != self.options.auto_tag.kind && self.verdict.store.is_none() =>
+            {
+                Err(Fault::Misconfigured(format!(
+                    "every tag in this store is strided, since another store may give the IDs in between: start with \
+                     --auto-stride {stride} --auto-offset {offset}"
+                )))
+            }
+            _ => Ok(()),
         }
     }
 
     /// A replica or a restored dump has the id of its original. `id` is `None` if the store has none to show.
     fn check_move(&self, id: Option<Token>) -> Result<(), Fault> {
         let Some(former) = self.former_store() else { return Ok(()) };
-        let doubt = match id.zip(self.paired_store()) {
+        let doubt = match id.zip(self.saved.store_id) {
             // The same etcd knows which store is the cluster's by now, and rule 1 asks it.
             Some((id, former_id)) if id == former_id || self.has_same_etcd() => return Ok(()),
             None if self.options.shared_store.is_some() => ", or the account can't show that they are the same",
@@ -334,11 +425,6 @@ impl Pairing {
             "{place} has the snowflake layout {recorded}, but the settings say {own}. IDs of two layouts could \
              collide, so use the recorded one"
         )))
-    }
-
-    /// The store of the cluster that last admitted this node.
-    fn paired_store(&self) -> Option<Token> {
-        self.cluster.as_ref()?.store
     }
 
     fn has_same_etcd(&self) -> bool {

@@ -56,6 +56,8 @@ impl World {
             let sides = Sides {
                 store: in_store.clone().map(|cluster| ((start.store as u64).into(), cluster)),
                 restricted: false,
+                unmade: None,
+                stride: None,
                 registry: start.etcd.map_or(in_store, |etcd| answer(etcd_answers, &self.etcds[etcd])),
                 other_node: Ok(other_node.map(String::from)),
             };
@@ -109,10 +111,9 @@ proptest! {
             let registry = start.etcd.ok_or(start.store);
             for verdict in world.start(&start, false, None) {
                 if verdict.tags.allowed().is_ok() {
-                    prop_assert!(store_of_node.get(&start.node).is_none_or(|&store| store == start.store));
+                    prop_assert_eq!(*store_of_node.entry(start.node).or_insert(start.store), start.store);
                 }
                 if verdict.tags.allowed().is_ok() && verdict.worker.allowed().is_ok() {
-                    store_of_node.insert(start.node, start.store);
                     prop_assert_eq!(*store_of_etcd.entry(registry).or_insert(start.store), start.store);
                     prop_assert_eq!(*registry_of_store.entry(start.store).or_insert(registry), registry);
                 }

@@ -147,7 +147,7 @@ impl<R: Borrow<Range<u64>>> Supply<R> {
     /// Takes in the rows as this node has just committed them.
     pub fn follow(&mut self, rows: &Rows) {
         self.rate = rows.own.rate;
-        self.raise_floor(rows.own.floor);
+        self.raise_floor(rows.own.mark.floor);
     }
 
     /// Takes in a reservation: its rows, and its range, which may be empty.
@@ -228,7 +228,7 @@ mod tests {
                 prop_assert!(!matches!(take(&mut supply), Ok(Some(_))));
                 let range = if size == 0 { 0..0 } else { counter..counter + size };
                 counter += size;
-                let mark = Mark { high: counter, fingerprint: None };
+                let mark = Mark { high: counter, ..Mark::default() };
                 let rows = Rows { own: OwnRow { kind: Kind::Strict, mark, ..OwnRow::default() }, ..Rows::default() };
                 supply.add(&rows, range, ReservationNumber(number));
                 let taken = take(&mut supply).unwrap();

@@ -4,10 +4,11 @@
 //! 2. Every copy of the counter ends above the range, and none falls (P2).
 //! 3. A transaction that has to repair the counter reserves nothing. So a store that takes no writes costs one range,
 //!    and not one for each retry.
+//! 4. Where there are allowances, the counter is moved no further than etcd has recorded that it may be (P1).
 
 use std::ops::Range;
 
-use super::{Demand, END_OF_VALUES, Kind, LeafRow, Mark, Rows, TagName, other_kind};
+use super::{Demand, END_OF_VALUES, Kind, LeafRow, Mark, Rows, TagName, allowance, other_kind};
 use crate::{Code, Refusal};
 
 #[derive(Clone, Debug)]
@@ -44,6 +45,20 @@ pub enum Action {
     Alter(Changes),
     /// Go on from another store's copy of the tag, which has reached this mark.
     Continue(Kind, Mark),
+    /// Bring a row of an unsettled store up to the job's mark. It is never refused.
+    Recover(Recovery),
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Recovery {
+    /// Go on above the allowance.
+    pub spends_allowance: bool,
+    /// Then skip so many IDs.
+    pub skip: u64,
+    /// Ranges may have been taken from the row since it went back, and nodes must drop them.
+    pub drops_ranges: bool,
+    /// Leave `max_id` as it is, since its column can't hold the new value.
+    pub spares_leaf_row: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -51,13 +66,15 @@ pub struct Job {
     /// What to make first, if the tag is missing.
     pub make: Option<NewTag>,
     pub action: Action,
-    /// The highest floor that this node has seen for the tag. The store may have lost it since.
-    pub floor: u64,
+    /// What the caller knows of the tag. The store may have lost it since.
+    pub known: Mark,
+    /// The tag's peak rate on this node, if it is in use here.
+    pub peak: Option<u64>,
 }
 
 impl From<Action> for Job {
     fn from(action: Action) -> Self {
-        Self { make: None, action, floor: 0 }
+        Self { make: None, action, known: Mark::default(), peak: None }
     }
 }
 
@@ -70,12 +87,28 @@ pub enum LastCommit {
     Unknown,
 }
 
+/// What holds for every tag of one transaction.
+#[derive(Clone, Debug, Default)]
+pub struct Terms {
+    pub last_commit: LastCommit,
+    /// If allowances bind, how many nodes may be drawing on each.
+    pub allowances: Option<u64>,
+    /// The stride that the store has recorded for all its tags.
+    pub stride: Option<Kind>,
+    /// How many IDs a new counter skips, after `STORE RESUME`.
+    pub skip: u64,
+}
+
 #[derive(Clone, Debug)]
 pub struct Plan {
     /// The rows as they are to be committed.
     pub rows: Rows,
-    /// What the witness is swapped to before the commit.
+    /// What etcd must hold before the commit, in a store that has no allowances.
     pub witness: Mark,
+    /// What to raise etcd to, if the allowance is running low.
+    pub request: Option<Mark>,
+    /// The job can't be done within the allowance, so the plan must not be committed.
+    pub is_over_allowance: bool,
     /// The positions that may be served after the commit.
     pub range: Range<u64>,
     pub made: bool,
@@ -83,81 +116,151 @@ pub struct Plan {
     pub rewound_to: Option<u64>,
 }
 
-/// `found` was read under the tag's lock. `known` is the higher of this node's mark and the witness.
-pub fn plan(name: &TagName, found: &Rows, known: Mark, job: &Job, last: LastCommit) -> Result<Plan, Refusal> {
-    let known = known.raised_to(found.own.mark).raised_to(Mark { high: job.floor, fingerprint: None });
+/// `found` was read under the tag's lock. `known` is this node's mark, with whatever it has heard from etcd.
+pub fn plan(name: &TagName, found: &Rows, known: Mark, job: &Job, terms: &Terms) -> Result<Plan, Refusal> {
+    let known = known.raised_to(job.known).raised_to(found.own.mark);
     let mut rows = found.clone();
+    let rewound_to = (found.counter() < known.high).then_some(found.counter());
 
     // Rule 1.
-    let mut next = found.counter().max(known.high);
-    let rewound_to = (found.counter() < known.high).then_some(found.counter());
-    if rewound_to.is_some() {
+    let start = found.counter().max(known.high);
+    let mut mark = Mark { high: start, ..known };
+    if rewound_to.is_some() && !matches!(job.action, Action::Recover(Recovery { drops_ranges: false, .. })) {
         // Other nodes may have taken ranges from the rewound row. The floor makes them drop those.
-        rows.own.floor = next;
+        mark.floor = start;
+    }
+    if let Action::Recover(recovery) = job.action {
+        return Ok(recover(rows, mark, recovery, rewound_to));
     }
 
     let making = job.make.as_ref().filter(|_| !found.exists());
     if let Some(tag) = making {
-        make(name, &mut rows, tag, known)?;
-        next = next.max(tag.start);
+        make(name, &mut rows, &with_stride(name, tag, terms)?, known)?;
+        mark.high = mark.high.max(tag.start);
     }
     rows.check_kind(name, known)?;
-
+    change(name, &mut rows, &mut mark, &job.action, terms)?;
     let kind = rows.own.kind.clone();
-    let mut fingerprint = known.fingerprint;
-    let mut range = 0..0;
-    match &job.action {
-        Action::Check => {}
+    mark.high = mark.high.max(mark.floor);
+    if making.is_some() || found.exists() && found.own.mark.high == 0 {
+        mark.high = skipped(&kind, mark.high, terms.skip);
+    }
+
+    let first = kind.position(mark.high.max(1));
+    let (mut wanted, mut size, mut is_over_allowance) = (0, 0, false);
+    // Rule 4. etcd must know a scrambled tag's key before the first ID, or the name could be given another.
+    let is_unknown = matches!(kind, Kind::Scrambled { .. }) && known.fingerprint.is_none();
+    let room = match terms.allowances {
+        Some(_) if is_unknown => 0,
+        Some(_) => kind.position(known.allowance).saturating_sub(first),
+        None => u64::MAX,
+    };
+    if let Action::Reserve(demand) = &job.action {
+        rows.check_servable(name, known)?;
         // Rule 3.
-        Action::Reserve(_) if rewound_to.is_some() || last == LastCommit::Unknown => {
-            rows.check_servable(name, known)?
-        }
-        Action::Reserve(demand) => {
-            rows.check_servable(name, known)?;
-            let first = kind.position(next.max(1));
+        if rewound_to.is_none() && terms.last_commit == LastCommit::Answered {
             // A request that will be refused reserves nothing.
             let mut demand = demand.clone();
             demand.needs.retain(|need| !need.consecutive || kind.check_consecutive().is_ok());
             demand.needs.retain(|need| rows.own.rate == 0 || need.least <= rows.own.rate);
-            range = first..first + demand.size((kind != Kind::Strict).then(|| rows.step()), kind.left(next));
-            if !range.is_empty() {
-                next = kind.value(range.end - 1) + 1;
-                fingerprint = Some(kind.fingerprint());
-            }
+            let (step, left) = ((kind != Kind::Strict).then(|| rows.step()), kind.left(mark.high));
+            wanted = demand.size(step, left);
+            let none_fits = !demand.needs.is_empty() && demand.needs.iter().all(|need| need.least > room);
+            size = if wanted > room && none_fits { 0 } else { wanted.min(room) };
+            is_over_allowance = wanted > 0 && size == 0;
         }
+    }
+    is_over_allowance |= terms.allowances.is_some() && mark.high > start.max(known.allowance).max(1);
+
+    // A tag that is being made may never be committed, so etcd can't yet hold its name to its kind.
+    let fingerprint = known.fingerprint.or((wanted > 0 && making.is_none()).then(|| kind.fingerprint()));
+    let is_in_use = rows.exists() && (wanted > 0 || job.peak.is_some() || is_over_allowance);
+    let request = terms.allowances.filter(|_| is_in_use).and_then(|nodes| {
+        let end = first + wanted;
+        let left = kind.left(1).saturating_sub(end - kind.position(1));
+        let ahead = allowance(job.peak.unwrap_or(0).saturating_mul(nodes), rows.step(), left);
+        let allowance = skipped(&kind, mark.high, wanted + ahead.end());
+        (is_over_allowance || room < wanted + ahead.start()).then_some(Mark { allowance, fingerprint, ..known })
+    });
+
+    // Rule 2.
+    if size > 0 {
+        (mark.high, mark.fingerprint) = (kind.value(first + size - 1) + 1, Some(kind.fingerprint()));
+    }
+    rows.own.mark = mark;
+    if let Some(leaf) = &mut rows.leaf {
+        leaf.max_id = mark.high;
+    }
+    let fingerprint = if making.is_some() { known.fingerprint } else { mark.fingerprint };
+    let (witness, range, made) = (Mark { fingerprint, allowance: 0, ..mark }, first..first + size, making.is_some());
+    Ok(Plan { rows, witness, request, is_over_allowance, range, made, rewound_to })
+}
+
+/// An allowance is never written back, because it may be of a later era than this copy of the store.
+fn recover(mut rows: Rows, mut mark: Mark, recovery: Recovery, rewound_to: Option<u64>) -> Plan {
+    if recovery.spends_allowance {
+        mark = mark.spent();
+    }
+    mark.high = skipped(&rows.own.kind, mark.high, recovery.skip);
+    rows.own.mark = Mark { allowance: rows.own.mark.allowance, ..mark };
+    if let Some(leaf) = rows.leaf.as_mut().filter(|_| !recovery.spares_leaf_row) {
+        leaf.max_id = mark.high;
+    }
+    Plan { rows, witness: mark, request: None, is_over_allowance: false, range: 0..0, made: false, rewound_to }
+}
+
+/// Where the counter stands once `count` IDs from `high` on have been passed over.
+fn skipped(kind: &Kind, high: u64, count: u64) -> u64 {
+    match count.min(kind.left(high)) {
+        0 => high,
+        count => kind.value(kind.position(high.max(1)) + count - 1) + 1,
+    }
+}
+
+/// Carries out an action that reserves nothing.
+fn change(name: &TagName, rows: &mut Rows, mark: &mut Mark, action: &Action, terms: &Terms) -> Result<(), Refusal> {
+    match action {
+        Action::Check | Action::Reserve(_) | Action::Recover(_) => {}
         Action::Raise(above) => {
             rows.check_exists(name)?;
-            if matches!(kind, Kind::Scrambled { .. }) {
+            if matches!(rows.own.kind, Kind::Scrambled { .. }) {
                 return Err(Code::Invalid.because("a scrambled tag has no order, so it can't be raised"));
             }
-            rows.own.floor = rows.own.floor.max(above.saturating_add(1).min(END_OF_VALUES));
+            mark.floor = mark.floor.max(above.saturating_add(1).min(END_OF_VALUES));
         }
         Action::Alter(changes) => {
             rows.check_exists(name)?;
-            alter(&mut rows, changes);
+            alter(rows, changes);
         }
         Action::Continue(source_kind, source) => {
-            if *source_kind != kind {
+            let kind = &rows.own.kind;
+            let takes_stride = *source_kind == Kind::Plain && terms.stride.as_ref() == Some(kind);
+            if source_kind != kind && !takes_stride {
                 return Err(Code::Invalid.because(format!(
                     "tag '{name}' is {} here and {} in the source, and the kind and its options must be the same",
                     kind.name(),
                     source_kind.name()
                 )));
             }
-            rows.own.floor = rows.own.floor.max(source.high.min(END_OF_VALUES));
-            fingerprint = fingerprint.or(source.fingerprint);
+            mark.floor = mark.floor.max(source.high.min(END_OF_VALUES));
+            mark.fingerprint = mark.fingerprint.or(source.fingerprint.filter(|_| !takes_stride));
         }
     }
+    Ok(())
+}
 
-    // Rule 2.
-    next = next.max(rows.own.floor);
-    rows.own.mark = Mark { high: next, fingerprint };
-    if let Some(leaf) = &mut rows.leaf {
-        leaf.max_id = next;
+/// P1: in a store that has a stride every new tag has it, since another store gives the IDs in between.
+fn with_stride(name: &TagName, tag: &NewTag, terms: &Terms) -> Result<NewTag, Refusal> {
+    match &terms.stride {
+        Some(kind @ Kind::Strided { stride, offset }) if tag.kind != Kind::Plain && tag.kind != *kind => {
+            Err(Code::Invalid.because(format!(
+                "every tag in this store has STRIDE {stride} OFFSET {offset}, so '{name}' can't be {} in another way: \
+                 leave its kind out",
+                tag.kind.name()
+            )))
+        }
+        stride => Ok(NewTag { kind: stride.clone().unwrap_or_else(|| tag.kind.clone()), ..tag.clone() }),
     }
-    // A tag that is being made may never be committed, so the witness can't yet hold its name to its kind.
-    let witness = Mark { high: next, fingerprint: if making.is_some() { known.fingerprint } else { fingerprint } };
-    Ok(Plan { rows, witness, range, made: making.is_some(), rewound_to })
 }
 
 fn make(name: &TagName, rows: &mut Rows, tag: &NewTag, known: Mark) -> Result<(), Refusal> {
@@ -202,7 +305,7 @@ mod tests {
     use super::*;
 
     fn plan(found: &Rows, known: Mark, job: &Job) -> Result<Plan, Refusal> {
-        super::plan(&TagName::parse(b"order").unwrap(), found, known, job, LastCommit::Answered)
+        super::plan(&TagName::parse(b"order").unwrap(), found, known, job, &Terms::default())
     }
 
     fn reserve(count: u64) -> Job {
@@ -234,10 +337,11 @@ mod tests {
     #[test]
     fn a_floor_that_the_store_has_lost_is_written_back_as_a_rewind() {
         let rows = made(Kind::Strict, Mark::default()).unwrap().rows;
-        let job = Job { floor: 1_000_000_000_000, ..reserve(1) };
+        let floor = 1_000_000_000_000;
+        let job = Job { known: Mark { high: floor, floor, ..Mark::default() }, ..reserve(1) };
         let repair = plan(&rows, Mark::default(), &job).unwrap();
-        assert_eq!((repair.rewound_to, repair.rows.own.floor), (Some(1), job.floor));
-        assert_eq!(plan(&repair.rows, Mark::default(), &job).unwrap().range, job.floor..job.floor + 1);
+        assert_eq!((repair.rewound_to, repair.rows.own.mark.floor), (Some(1), floor));
+        assert_eq!(plan(&repair.rows, Mark::default(), &job).unwrap().range, floor..floor + 1);
     }
 
     proptest! {
@@ -249,12 +353,13 @@ mod tests {
             let mut rows = made(kind, Mark::default()).unwrap().rows;
             let first = plan(&rows, Mark::default(), &reserve(5)).unwrap();
             // The commit either never arrives, which any node can see from the witness, or its answer is lost.
-            let last = if arrives { LastCommit::Unknown } else { LastCommit::Answered };
+            let last_commit = if arrives { LastCommit::Unknown } else { LastCommit::Answered };
+            let terms = Terms { last_commit, ..Terms::default() };
             if arrives {
                 rows = first.rows;
             }
             for _ in 0..tries {
-                let retry = super::plan(&name, &rows, first.witness, &reserve(5), last).unwrap();
+                let retry = super::plan(&name, &rows, first.witness, &reserve(5), &terms).unwrap();
                 prop_assert!(retry.range.is_empty() && retry.witness.high == first.witness.high);
             }
         }

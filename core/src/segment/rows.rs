@@ -12,11 +12,31 @@ pub struct Mark {
     pub high: u64,
     /// Set from the tag's first range on.
     pub fingerprint: Option<Fingerprint>,
+    /// No node may give a value below this, whatever it has buffered.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub floor: u64,
+    /// etcd has recorded that values below this may be reserved.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub allowance: u64,
+}
+
+fn is_zero(number: &u64) -> bool {
+    *number == 0
 }
 
 impl Mark {
     pub fn raised_to(self, other: Self) -> Self {
-        Self { high: self.high.max(other.high), fingerprint: self.fingerprint.or(other.fingerprint) }
+        Self {
+            high: self.high.max(other.high),
+            fingerprint: self.fingerprint.or(other.fingerprint),
+            floor: self.floor.max(other.floor),
+            allowance: self.allowance.max(other.allowance),
+        }
+    }
+
+    /// The mark of a tag whose allowance may all have been reserved.
+    pub fn spent(self) -> Self {
+        Self { high: self.high.max(self.allowance), allowance: 0, ..self }
     }
 }
 
@@ -37,8 +57,6 @@ pub struct OwnRow {
     pub description: String,
     pub rate: u64,
     pub disabled: bool,
-    /// No node may give a value below this, whatever it has buffered.
-    pub floor: u64,
     pub mark: Mark,
 }
 
@@ -63,6 +81,11 @@ impl Rows {
     /// The first value that is free by both rows. 0 is never issued.
     pub fn next(&self) -> u64 {
         self.counter().max(self.own.mark.high).max(1)
+    }
+
+    /// What the two rows say together.
+    pub fn mark(&self) -> Mark {
+        Mark { high: self.counter().max(self.own.mark.high), ..self.own.mark }
     }
 
     pub fn step(&self) -> u64 {

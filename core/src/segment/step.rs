@@ -1,11 +1,14 @@
 //! How many IDs a refill reserves.
 
+use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use crate::DAY;
 
 /// A database outage of this many seconds should go unnoticed.
 const COVER_SECONDS: u64 = 600;
+/// The same for an outage of etcd.
+const ALLOWANCE_SECONDS: u64 = 3600;
 /// A range is at most this many times what the process has served, so that a burst or a restart loop burns few IDs.
 const GROWTH: u64 = 16;
 
@@ -46,6 +49,14 @@ impl Demand {
 /// The most that may be reserved unasked: 1% of what is left.
 pub fn spare(left: u64) -> u64 {
     left / 100
+}
+
+/// How far ahead of the counter a tag's allowance is put, and how low it may fall before that is done again. It
+/// lasts an hour at `peak` IDs a second, or six steps if those are more.
+pub fn allowance(peak: u64, step: u64, left: u64) -> RangeInclusive<u64> {
+    let hour = peak.saturating_mul(ALLOWANCE_SECONDS).max(step.saturating_mul(ALLOWANCE_SECONDS / COVER_SECONDS));
+    let most = hour.saturating_add(hour / 8).min(spare(left));
+    most - most / 9..=most
 }
 
 /// One tag's traffic in this process. Counting is an addition; only [`sample`](Self::sample) needs the time.
@@ -92,8 +103,12 @@ impl Traffic {
 
     /// The size that the traffic calls for. The open interval counts, so that the step grows within a burst.
     pub fn target(&self) -> u64 {
-        let peak = self.peaks[0].max(self.peaks[1]).max(self.unsampled());
-        peak.saturating_mul(COVER_SECONDS).min(self.served.saturating_mul(GROWTH))
+        self.peak().saturating_mul(COVER_SECONDS).min(self.served.saturating_mul(GROWTH))
+    }
+
+    /// IDs a second, at the busiest time of today and yesterday.
+    pub fn peak(&self) -> u64 {
+        self.peaks[0].max(self.peaks[1]).max(self.unsampled())
     }
 }
 

@@ -10,7 +10,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::WorkerId;
-use crate::{Time, Token};
+use crate::{Options, Time, Token};
 
 /// A worker's permanent record in the registry: its owner's last report.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -31,6 +31,18 @@ impl Record {
     /// worker passes only to another node that is pinned to it.
     pub fn is_free(&self, alive: bool, now: Time, for_pinned: bool) -> bool {
         !alive && self.until < now && (for_pinned || !self.pinned)
+    }
+
+    /// What a registry that holds `found` must hold to cover this record too. `None` if it does already.
+    pub fn written_over(&self, found: Option<&Self>) -> Option<Self> {
+        match found {
+            Some(found) if found.until >= self.until => None,
+            // Another node has claimed the worker since, and keeps it. Whoever comes next starts above both.
+            Some(found) if found.owner != self.owner && found.from >= self.from => {
+                Some(Self { until: self.until, ..found.clone() })
+            }
+            _ => Some(self.clone()),
+        }
     }
 }
 
@@ -70,6 +82,21 @@ impl Grant {
             // Every report raises `until`, so it tells which of the two is the older.
             Some(record) if record.until < self.until => Ownership::Forgotten,
             Some(_) => Ownership::Copied,
+        }
+    }
+
+    /// The record of the report that was last acknowledged.
+    pub fn record(&self, owner: Token, options: &Options, store: Option<Token>, wall: Time) -> Record {
+        let Self { serial, from, until, .. } = *self;
+        Record {
+            owner,
+            serial,
+            from,
+            until,
+            pinned: options.pinned.is_some(),
+            address: options.address.clone(),
+            store,
+            wall,
         }
     }
 

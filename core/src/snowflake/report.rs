@@ -37,8 +37,10 @@ pub enum Answer {
     Done,
     /// What a read found, or what a swap found in place of the record that it named.
     Found(Slot),
-    /// Every record, and the workers that live peers are using.
-    All(BTreeMap<WorkerId, Entry<Record>>, BTreeSet<WorkerId>),
+    /// Every record, the workers that live peers are using, and the time up to which lost grants may have been used.
+    All(BTreeMap<WorkerId, Entry<Record>>, BTreeSet<WorkerId>, Time),
+    /// The registry answers, but for this reason it can't be trusted to know who has which worker.
+    Doubt(String),
 }
 
 #[derive(Debug)]
@@ -101,13 +103,17 @@ impl Reporter {
 
     pub fn on(&mut self, answer: Answer, cx: &mut Context) -> Progress {
         match (std::mem::take(&mut self.step), answer) {
-            (Step::ReadingAll, Answer::All(records, in_use)) => match self.choose(records, &in_use, cx) {
-                Ok((grant, slot)) => Progress::Call(self.save_serial(grant, slot, cx)),
-                Err(cause) => {
-                    self.is_shut_out = true;
-                    Progress::NoWorker(cause)
+            (_, Answer::Doubt(cause)) => Progress::NoWorker(cause),
+            (Step::ReadingAll, Answer::All(records, in_use, not_before)) => {
+                self.not_before = self.not_before.max(not_before);
+                match self.choose(records, &in_use, cx) {
+                    Ok((grant, slot)) => Progress::Call(self.save_serial(grant, slot, cx)),
+                    Err(cause) => {
+                        self.is_shut_out = true;
+                        Progress::NoWorker(cause)
+                    }
                 }
-            },
+            }
             (Step::Reading(grant), Answer::Found(slot)) => {
                 match (grant.ownership(cx.saved.id, cx.saved.pending, record(&slot)), grant.worker) {
                     (Ownership::Held, _) => Progress::Call(self.save_serial(grant, slot, cx)),
@@ -170,9 +176,7 @@ impl Reporter {
         let pinned = options.pinned.is_some();
         let reach: [Duration; 2] = if pinned { [options.lease; 2] } else { options.grant };
         let grant = grant.extended(record(&slot), serial, cx.reach_from, reach);
-        let (owner, address, store, wall) = (cx.saved.id, options.address.clone(), cx.store, cx.wall);
-        let report = Record { owner, serial, from: grant.from, until: grant.until, pinned, address, store, wall };
-        let call = Call::Swap(grant.worker, slot, report);
+        let call = Call::Swap(grant.worker, slot, grant.record(cx.saved.id, options, cx.store, cx.wall));
         self.step = Step::Swapping { grant, sent_before: self.sent.replace(serial) };
         Progress::Call(call)
     }

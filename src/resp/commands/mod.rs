@@ -7,6 +7,7 @@ mod ids;
 mod info;
 mod multi;
 mod sentinel;
+mod stores;
 mod table;
 mod tags;
 mod workers;

@@ -1,7 +1,7 @@
 //! Every command, once: its name, arguments, role, handler and help. The busiest come first.
 
 use super::Handler::{Control, Family, Ids, Plain, Read, Refused, Subscription};
-use super::{Command, Handler, connection, counters, help, ids, info, multi, sentinel, tags, workers};
+use super::{Command, Handler, connection, counters, help, ids, info, multi, sentinel, stores, tags, workers};
 use crate::gateway::Role::{self, Admin, Nobody, User};
 
 /// A command, with the least and most arguments that its syntax allows.
@@ -46,6 +46,7 @@ pub static COMMANDS: &[Command] = &[
     c("snowinfo", "id", User, Plain(workers::snowinfo), "The time, worker and sequence of a snowflake ID."),
     c("tag", "", User, Family(TAG), "Makes, changes and describes tags."),
     c("worker", "", User, Family(WORKER), "Describes and renews snowflake workers."),
+    c("store", "", User, Family(STORE), "Describes and settles the store."),
 
     c("get", "key", User, Read(counters::get), "The last ID that this node gave, else the last reserved."),
     c("mget", "key [key ...]", User, Read(counters::mget), "GET, for several tags."),
@@ -119,6 +120,14 @@ const WORKER: &[Command] = &[
     c("list", "", Admin, Plain(workers::list), "Every worker, with its address, last report and clock skew."),
     c("renew", "", Admin, Plain(workers::renew), "On a node that answers CLOCK: trust its clock, and take another worker."),
     c("help", "", User, Plain(|_, _| help::usage("worker")), "These lines."),
+];
+
+#[rustfmt::skip]
+const STORE: &[Command] = &[
+    c("info", "", Admin, Plain(stores::info), "The store's id and address, whether it is settled, and who is awaited."),
+    c("resume", "n [store]", Admin, Plain(stores::resume),
+        "Settles the store on your word that at most n IDs of any tag were reserved and lost. Every tag skips n."),
+    c("help", "", User, Plain(|_, _| help::usage("store")), "These lines."),
 ];
 
 #[rustfmt::skip]

@@ -150,7 +150,7 @@ pub fn info(state: &mut ClientState, mut args: Args) -> Outcome {
             ("description", Reply::text(rows.description())),
             ("rate_limit", Reply::Number(own.rate)),
             ("disabled", Reply::Integer(own.disabled.into())),
-            ("floor", Reply::Number(own.floor)),
+            ("floor", Reply::Number(own.mark.floor)),
             ("left", Reply::Number(own.kind.left(rows.next()))),
             ("buffer", Reply::Array(ranges.collect())),
             ("buffered", Reply::Number(status.map_or(0, |status| status.buffered))),

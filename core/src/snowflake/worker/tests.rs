@@ -107,7 +107,7 @@ impl World {
             _ if !arrives => {}
             Effect::Save | Effect::SaveUsedTime | Effect::Call(Call::Save) => node.disk = node.worker.saved().clone(),
             Effect::Call(Call::Read(worker)) => answer = Answer::Found(self.registry.get(worker).cloned()),
-            Effect::Call(Call::ReadAll) => answer = Answer::All(self.registry.clone(), BTreeSet::new()),
+            Effect::Call(Call::ReadAll) => answer = Answer::All(self.registry.clone(), BTreeSet::new(), Time(0)),
             Effect::Call(Call::Swap(worker, old, new)) => {
                 assert!(new.owner != node.disk.id || node.disk.pending == Some(new.serial), "the serial is not saved");
                 let current = self.registry.get(worker).cloned();
