@@ -93,11 +93,12 @@ impl Node {
         let witness = etcd.map(|etcd| Witness::new(env.clone(), etcd));
         let shard = Shard::new(env.clone(), store, witness, local, pairing.verdict().clone(), &directory_id);
         let (segments, snowflakes) = (Segments::new(shard), Issuer::new(env.clone(), worker_state.id));
+        let peers = Peers::new(env.clone(), dial);
         let node = Arc::new(Self {
-            settler: Settler::new(segments.clone(), snowflakes.clone()),
+            settler: Settler::new(segments.clone(), snowflakes.clone(), peers.clone()),
             segments,
             snowflakes,
-            peers: Peers::new(env.clone(), dial),
+            peers,
             phase: Watched::new(Phase::Starting),
             env,
         });

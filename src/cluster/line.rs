@@ -7,7 +7,7 @@ use async_trait::async_trait;
 use redis::aio::MultiplexedConnection;
 use redis::{IntoConnectionInfo, RedisConnectionInfo};
 
-use super::peers::{Dial, Health, Line};
+use super::peers::{Dial, Health, Line, NoAnswer};
 
 /// A peer that takes longer counts as frozen. With the pauses between probes, that is noticed within 2 s.
 const TIME_LIMIT: Duration = Duration::from_secs(1);
@@ -30,7 +30,7 @@ pub fn dial(tls: bool, lifetime: Duration) -> Dial {
 
 #[async_trait]
 impl Line for RespLine {
-    async fn ask(&mut self) -> Option<Health> {
+    async fn ask(&mut self) -> Result<Health, NoAnswer> {
         let answer = tokio::time::timeout(TIME_LIMIT, async {
             // The first failure may only have found a connection that the peer had closed.
             match self.ask_once().await {
@@ -43,7 +43,10 @@ impl Line for RespLine {
             let how = if self.tls { "over TLS" } else { "without TLS" };
             tracing::info!("the peer at {:?} does not answer {how}: {:?}", self.address, cause.to_string());
         }
-        answer.ok()
+        answer.map_err(|cause| match cause.downcast_ref::<redis::RedisError>() {
+            Some(error) if error.is_connection_refusal() => NoAnswer::Refused,
+            _ => NoAnswer::Other,
+        })
     }
 }
 

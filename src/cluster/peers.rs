@@ -26,8 +26,15 @@ const PROBE_INTERVAL: Duration = Duration::from_millis(300);
 /// A way to ask one peer how it is.
 #[async_trait]
 pub trait Line: Send {
-    /// `None` if the peer has not answered within the line's time limit.
-    async fn ask(&mut self) -> Option<Health>;
+    async fn ask(&mut self) -> Result<Health, NoAnswer>;
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum NoAnswer {
+    /// Nothing listens at the address.
+    Refused,
+    /// The peer may be frozen, or out of reach.
+    Other,
 }
 
 /// Makes a line to an address.
@@ -63,10 +70,12 @@ pub struct PeerStatus {
 struct Peer {
     presence: Presence,
     health: Option<Health>,
+    /// Nothing listens at its address, or another node does.
+    is_dead: bool,
     /// Its wall clock against this node's monotonic clock, so that a step of this node's wall clock shows at once.
     offset: Skew,
     /// Dropping it ends the task that probes the peer.
-    probe: DropGuard,
+    _probe: DropGuard,
 }
 
 #[derive(Default)]
@@ -99,8 +108,10 @@ impl Peers {
             };
             let peer = match before.remove(&presence.node).filter(|old| old.presence.address == presence.address) {
                 Some(peer) if peer.health.is_some() || peer.presence == presence => Peer { presence, ..peer },
-                Some(Peer { probe, .. }) => Peer { presence, health: None, offset: reported, probe },
-                None => Peer { probe: self.probe(&presence), presence, health: None, offset: reported },
+                Some(peer) => Peer { presence, health: None, offset: reported, ..peer },
+                None => {
+                    Peer { _probe: self.probe(&presence), presence, health: None, is_dead: false, offset: reported }
+                }
             };
             known.peers.insert(peer.presence.node, peer);
         }
@@ -121,9 +132,10 @@ impl Peers {
     }
 
     /// Records a direct question to `node`, put at `asked` on the monotonic clock, and its answer or the lack of one.
-    fn probed(&self, node: Token, asked: Duration, answer: Option<Health>) {
+    fn probed(&self, node: Token, asked: Duration, answer: Result<Health, NoAnswer>) {
         if let Some(peer) = self.known.lock().peers.get_mut(&node) {
-            peer.health = answer.filter(|health| health.node == node);
+            peer.is_dead = answer.as_ref().map_or_else(|&why| why == NoAnswer::Refused, |health| health.node != node);
+            peer.health = answer.ok().filter(|health| health.node == node);
             if let Some(Health { wall, .. }) = peer.health {
                 let offset = |at| wall.0.saturating_sub(millis(at));
                 peer.offset = Skew { least: offset(self.env.host.monotonic()), most: Some(offset(asked)) };
@@ -138,6 +150,11 @@ impl Peers {
             PeerStatus { presence: peer.presence.clone(), health: peer.health.clone(), skew_ms }
         };
         self.known.lock().peers.values().map(status).collect()
+    }
+
+    /// The peers that still have a lease, though their processes have ended.
+    pub fn dead(&self) -> BTreeSet<Token> {
+        self.known.lock().peers.iter().filter(|(_, peer)| peer.is_dead).map(|(&node, _)| node).collect()
     }
 
     pub fn any_ready(&self) -> bool {

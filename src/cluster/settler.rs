@@ -15,6 +15,7 @@ use leafd_core::{Alarm, Code, Fault, Refusal, Token};
 use parking_lot::Mutex;
 use tokio::time::{sleep, timeout};
 
+use super::peers::Peers;
 use super::status::{Hindrances, describe};
 use super::upgrade::Upgrade;
 use crate::registry::records::{CALLS, FORMAT_KEY, NODES, ROLL, TESTIMONY, WORKERS};
@@ -36,6 +37,7 @@ pub struct Settler {
     shard: Arc<Shard>,
     segments: Arc<Segments>,
     issuer: Arc<Issuer>,
+    peers: Arc<Peers>,
     /// The node's name when the process began.
     former: Token,
     notes: Mutex<Notes>,
@@ -77,9 +79,9 @@ fn call_key(run: Run) -> String {
 }
 
 impl Settler {
-    pub fn new(segments: Arc<Segments>, issuer: Arc<Issuer>) -> Arc<Self> {
+    pub fn new(segments: Arc<Segments>, issuer: Arc<Issuer>, peers: Arc<Peers>) -> Arc<Self> {
         let (shard, former) = (segments.shard.clone(), issuer.presence().node);
-        Arc::new(Self { shard, segments, issuer, former, notes: Mutex::default() })
+        Arc::new(Self { shard, segments, issuer, peers, former, notes: Mutex::default() })
     }
 
     pub fn start(self: &Arc<Self>) {
@@ -158,7 +160,7 @@ impl Settler {
     async fn etcd_round(&self, witness: &Witness) -> Result<bool, Fault> {
         let look = self.look().await;
         let testimony = witness.etcd.read::<Testimony>(TESTIMONY).await;
-        witness.heard(&testimony);
+        witness.probed(&testimony);
         self.notes.lock().hindrances.etcd = testimony.clone().err();
         let (look, testimony) = (look?.ok(), testimony?);
         if look.as_ref().is_none_or(|look| look.found().is_settled()) && witness.take_write_back() {
@@ -192,6 +194,7 @@ impl Settler {
             is_embedded: view.run.is_none(),
             memory,
             found_loss,
+            dead: self.peers.dead(),
             fresh: env.host.random().into(),
             ..Seat::default()
         };

@@ -27,8 +27,15 @@ impl Segments {
 
     /// Says whether it made the tag. The change holds at once on this node, and on the others when they next look.
     pub async fn change(&self, name: &TagName, job: Job, arrival: Arrival) -> Result<bool, Refusal> {
-        let cause = || self.shard.trouble().unwrap_or_else(|| "the store has not answered in time".into());
-        let late = || Cause::Store.try_again(format!("{}. The store may still make the change", cause()));
+        let late = || {
+            let is_held_back = self.shard.membership.state.lock().status.refusal().is_some();
+            let cause = self.shard.trouble().unwrap_or_else(|| "the store has not answered in time".into());
+            Cause::Store.try_again(if is_held_back {
+                cause
+            } else {
+                format!("the store may still make the change: {cause}")
+            })
+        };
         let outcome = arrival.wait(Cause::Store, self.shard.change(&self.table, name, job)).await;
         outcome.unwrap_or_else(|| Err(late()))
     }

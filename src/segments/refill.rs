@@ -30,7 +30,7 @@ type Member = (Arc<Tag>, Option<Change>);
 
 impl Refiller {
     pub async fn run(self) {
-        let Shard { env, health, queue, reserver, .. } = &*self.shard;
+        let Shard { env, health, queue, reserver, witness, .. } = &*self.shard;
         loop {
             // While the store is down one task probes it, and not every tag that could do with a prefetch.
             let is_up = health.is_up();
@@ -64,8 +64,10 @@ impl Refiller {
                     for ((member, outcome), job) in members.into_iter().zip(outcomes).zip(jobs.values()) {
                         match (&job.action, &outcome) {
                             (_, Err(refusal)) if refusal.code == Code::TryAgain => {
-                                health.reservation_failed(refusal.message.clone());
-                                env.stats.refill_failures.inc();
+                                if witness.as_ref().is_some_and(|witness| witness.silence().is_some()) {
+                                    health.reservation_failed(refusal.message.clone());
+                                    env.stats.refill_failures.inc();
+                                }
                                 self.postpone(vec![member]);
                                 continue;
                             }

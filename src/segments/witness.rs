@@ -44,8 +44,16 @@ struct State {
     followers: Raises,
     /// Why etcd can't be used. Reservations don't wait for it until it has answered again.
     silence: Option<Fault>,
+    /// The same, while a call is only late.
+    is_slow: bool,
     /// It may have lost marks, in a store that has no count of raises to show it.
     needs_write_back: bool,
+}
+
+impl State {
+    fn is_idle(&self) -> bool {
+        self.requests.is_empty() && self.followers.is_empty()
+    }
 }
 
 impl Witness {
@@ -63,13 +71,19 @@ impl Witness {
         std::mem::take(&mut self.state.lock().needs_write_back)
     }
 
-    /// To be told how each call to etcd has ended.
-    pub fn heard<T>(&self, outcome: &Result<T, Fault>) {
+    /// To be told how a read has ended. An etcd that is full answers those, so a write that is waiting has the say.
+    pub fn probed<T>(&self, outcome: &Result<T, Fault>) {
+        if outcome.is_err() || self.state.lock().is_idle() {
+            self.heard(outcome);
+        }
+    }
+
+    fn heard<T>(&self, outcome: &Result<T, Fault>) {
         let silence = outcome.as_ref().err().cloned();
         let alarm =
             |fault| format!("tags are served only up to their allowances, since etcd can't raise them: {fault}");
         self.env.alarms.set(Alarm::Witness, silence.as_ref().map(alarm));
-        self.state.change(|state| state.silence = silence);
+        self.state.change(|state| (state.silence, state.is_slow) = (silence, false));
     }
 
     pub fn silence(&self) -> Option<Fault> {
@@ -86,11 +100,13 @@ impl Witness {
     pub(super) async fn request(&self, wanted: &[(&TagName, Mark, Mark)]) {
         self.state.change(|state| wanted.iter().for_each(|&(name, old, new)| add(&mut state.requests, name, old, new)));
         let is_over = |state: &State| {
-            (state.silence.is_some() || wanted.iter().all(|(name, ..)| !state.requests.contains_key(*name)))
-                .then_some(())
+            (state.silence.is_some()
+                || state.is_slow
+                || wanted.iter().all(|(name, ..)| !state.requests.contains_key(*name)))
+            .then_some(())
         };
         if timeout(PATIENCE, self.state.wait_for(is_over)).await.is_err() {
-            self.heard::<()>(&Err(Fault::Unavailable(format!("no answer within {PATIENCE:?}"))));
+            self.state.change(|state| state.is_slow = true);
         }
     }
 
@@ -103,7 +119,7 @@ impl Witness {
     pub(super) async fn keep_up(self: Arc<Self>, local: Arc<Local>, membership: Arc<Membership>) {
         let mut testimony = None;
         loop {
-            self.state.wait_for(|state| (state.requests.len() + state.followers.len() > 0).then_some(())).await;
+            self.state.wait_for(|state| (!state.is_idle()).then_some(())).await;
             let is_due =
                 |state: &State| (!state.requests.is_empty() || state.followers.len() >= WRITE_BATCH).then_some(());
             let _ = timeout(PAUSE, self.state.wait_for(is_due)).await;
@@ -138,6 +154,7 @@ impl Witness {
         testimony: &mut Option<Entry<Testimony>>,
         membership: &Membership,
     ) -> Result<(), Fault> {
+        let mut pauses = (0..7).map(|doublings| sleep(Duration::from_millis(10 << doublings)));
         loop {
             let memory = membership.memory().unwrap_or_default();
             let backs = |entry: &Entry<Testimony>| entry.value.backs(&memory);
@@ -145,8 +162,10 @@ impl Witness {
                 *testimony = self.etcd.read(TESTIMONY).await?;
             }
             let Some(old) = testimony.clone().filter(backs) else {
+                // At a first start, and after a settling, it is about to.
                 membership.look_at_etcd.notify_one();
-                return Err(Fault::Unsettled("etcd has yet to agree with the store".into()));
+                pauses.next().ok_or_else(|| Fault::Unsettled("etcd has yet to agree with the store".into()))?.await;
+                continue;
             };
             let allowance = |entry: &Option<Entry<Mark>>| entry.as_ref().map_or(0, |entry| entry.value.allowance);
             let is_raise = batch.values().any(|(old, new)| new.allowance > allowance(old));

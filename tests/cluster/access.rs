@@ -80,6 +80,7 @@ fn a_password_that_is_changed_under_a_running_node_is_an_alarm_and_stops_nothing
     cluster.etcd.ctl(&["user", "grant-role", "leafd", "root"]);
     let node = login(cluster.node(), "leafd", "first").start();
     let number = worker(&node);
+    retried(&node, "TAG CREATE default").ok();
     cluster.etcd.ctl(&["user", "delete", "leafd"]);
     eventually("the cause in an alarm", || node.call("INFO").text().contains("authentication failed"));
     node.wait_for_alarm("etcd");

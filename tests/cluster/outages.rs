@@ -18,8 +18,10 @@ fn with_etcd_dead_every_node_serves_and_one_restarts_under_its_old_worker() {
     all_serve(&loads);
     cluster.etcd.kill();
     nodes.iter().for_each(|node| node.wait_for_alarm("etcd"));
-    // More than any buffer holds.
-    nodes.iter().for_each(|node| assert_eq!(node.call("NEXTRANGE t 100000000").ids().len(), 2));
+    for node in &nodes {
+        let more_than_buffered = node.call("TAG INFO t").field("buffered").id() + 1;
+        assert_eq!(node.call(&format!("NEXTRANGE t {more_than_buffered}")).ids().len(), 2);
+    }
     all_serve(&loads);
     let histories = loads.map(Load::stop);
     histories.iter().for_each(|history| history.assert_no_errors());
@@ -80,7 +82,7 @@ fn a_frozen_etcd_holds_up_no_request_nor_a_restart() {
     retried(&node, "TAG CREATE t STRICT").ok();
     let number = worker(&node);
     cluster.etcd.freeze();
-    // Each is a reservation, and only the first waits out the witness's 250 ms.
+    // Each is a reservation, and at most one waits 250 ms for a higher allowance.
     let quick = (1..=20).filter(|&id| {
         let began = unix_ms();
         assert_eq!(node.call("NEXTID t").id(), id);
@@ -104,11 +106,12 @@ fn a_grant_that_runs_out_while_etcd_is_dead_stops_snowflake_ids_until_it_returns
     let node = cluster.short_lived().start();
     let load = Load::start(&[node.addr()], 1, &["SNOWID"]);
     load.wait_for(10);
+    retried(&node, "TAG CREATE t").ok();
     cluster.etcd.kill();
     node.wait_for_alarm("grant");
     load.wait_for_error("TRYAGAIN");
     node.call("SNOWID").refused("TRYAGAIN", "grant ended");
-    assert_eq!(retried(&node, "NEXTID").id(), 1);
+    assert_eq!(retried(&node, "NEXTID t").id(), 1);
     cluster.etcd.restart();
     load.wait_for(10);
     wait_for_calm(&node, "grant");
@@ -148,7 +151,7 @@ fn a_wiped_etcd_gets_the_grants_and_the_witness_back() {
 }
 
 #[test]
-fn a_node_whose_worker_was_claimed_from_a_rewound_etcd_covers_its_grant_and_takes_another() {
+fn a_worker_that_etcd_has_lost_is_claimed_only_once_the_store_has_lost_it_too_and_its_owner_then_moves() {
     let cluster = Cluster::start();
     let network = Proxy::to(cluster.etcd.addr(0));
     let builder = cluster.node().flag("--etcd", network.addr().to_string()).flag("--worker-range", "0-1");
@@ -159,7 +162,12 @@ fn a_node_whose_worker_was_claimed_from_a_rewound_etcd_covers_its_grant_and_take
     for prefix in ["leafd/workers/", "leafd/nodes/"] {
         cluster.etcd.ctl(&["del", "--prefix", prefix]);
     }
-    let usurper = cluster.node().flag("--worker-range", format!("{number}-{number}")).start();
+    let mut usurper = cluster.node().flag("--worker-range", format!("{number}-{number}")).start();
+    usurper.call("SNOWID").refused("TRYAGAIN", &owner.addr().to_string());
+    usurper.terminate();
+    cluster.etcd.ctl(&["del", "--prefix", "leafd/workers/"]);
+    cluster.database.sql("DELETE FROM leafd_registry WHERE name LIKE 'grants/%'");
+    usurper.restart();
     assert_eq!(worker(&usurper), number);
 
     network.heal();
@@ -173,6 +181,7 @@ fn an_etcd_that_is_out_of_space_is_named_and_stops_nothing() {
     let cluster = Cluster::on(Engine::Postgres, Etcd::builder().option("--quota-backend-bytes=1000000"));
     let node = cluster.node().start();
     let number = worker(&node);
+    retried(&node, "TAG CREATE default").ok();
     let ballast = "x".repeat(100_000);
     eventually("etcd to fill up", || cluster.etcd.try_ctl(&["put", "ballast", &ballast]).is_none());
     node.wait_for_alarm("etcd");

@@ -6,7 +6,7 @@ use crate::cluster::{Cluster, together};
 use crate::common::{assert_names, retried, worker};
 
 #[test]
-fn a_node_that_brings_another_store_gives_no_segment_ids() {
+fn a_node_that_brings_another_store_gives_no_ids() {
     let cluster = Cluster::start();
     let first = cluster.node().start();
     assert_eq!(retried(&first, "NEXTID").id(), 1);
@@ -18,14 +18,14 @@ fn a_node_that_brings_another_store_gives_no_segment_ids() {
             stranger.call(command).refused("TRYAGAIN", "another store");
         }
         stranger.call("NEXTID").refused("TRYAGAIN", "--adopt");
-        assert_ne!(worker(&stranger), worker(&first));
+        stranger.call("SNOWID").refused("TRYAGAIN", "another store");
         assert!(cluster.key("tags/other").is_null());
         stranger.restart();
     }
 }
 
 #[test]
-fn a_node_that_brings_another_registry_takes_no_worker() {
+fn a_node_that_brings_another_registry_gives_no_ids() {
     let (cluster, other) = (Cluster::start(), Etcd::builder().without_fsync().start());
     let first = cluster.node().start();
     worker(&first);
@@ -36,6 +36,7 @@ fn a_node_that_brings_another_registry_takes_no_worker() {
         stranger.wait_for_alarm("pairing");
         stranger.call("SNOWID").refused("TRYAGAIN", "another registry, the etcd cluster 'leafd'");
         stranger.call("SNOWID").refused("TRYAGAIN", "--adopt");
+        stranger.call("NEXTID").refused("TRYAGAIN", "another registry");
     }
     assert!(!first.alarms().contains(&"pairing".into()));
 }
@@ -57,7 +58,8 @@ fn a_node_whose_account_hides_the_pairing_keeps_to_its_store_and_its_etcd() {
     let cluster = Cluster::on(Engine::MySql, Etcd::builder());
     cluster.database.sql(include_str!("../fixtures/leaf_desc.sql"));
     cluster.database.sql("CREATE USER app IDENTIFIED BY 'narrow'; GRANT SELECT, UPDATE ON leaf_alloc TO app");
-    let mut node = cluster.node().flag("--store", cluster.database.url_as("app", "narrow")).start();
+    let builder = cluster.node().flag("--store", cluster.database.url_as("app", "narrow"));
+    let mut node = builder.flag("--worker-range", "512-1023").start();
     let last = retried(&node, "SNOWID").id();
     retried(&node, "NEXTID Shipment").id();
     assert_names(&node.restart_fails(|same| same.without("--store")), &["another store"]);

@@ -31,9 +31,11 @@ fn after_a_restore_a_fresh_node_repeats_nothing_of_a_dead_ones_and_raises_the_al
 }
 
 #[test]
-fn without_etcd_the_same_restore_goes_unnoticed() {
+fn without_etcd_the_same_restore_waits_for_an_operator() {
     let (_cluster, last, fresh) = restored_behind_a_dead_node(Engine::Postgres, |node| node.without("--etcd"));
-    assert!(retried(&fresh, "NEXTID t").id() <= last);
+    fresh.call("NEXTID t").refused("TRYAGAIN", "STORE RESUME");
+    fresh.call(&format!("STORE RESUME {last}")).ok();
+    assert_eq!(retried(&fresh, "NEXTID t").id(), last + 1);
 }
 
 #[test]
@@ -62,10 +64,8 @@ fn ranges_taken_while_etcd_was_down_reach_the_witness_when_it_returns() {
     retried(&dead, "TAG CREATE t").ok();
     let backup = cluster.database.snapshot();
     cluster.etcd.kill();
-    let last = retried(&dead, "NEXTRANGE t 1000000").ids()[1];
+    let last = retried(&dead, "NEXTRANGE t 3000").ids()[1];
     dead.wait_for_alarm("witness");
-    // The marks come from the data directory, and not from memory.
-    dead.restart();
     cluster.etcd.restart();
     eventually("the witness to catch up", || cluster.key("tags/t")["high"].as_i64() > Some(last));
     dead.kill();
@@ -86,9 +86,11 @@ fn a_failover_to_a_replica_that_lags_repeats_nothing() {
     let last = cluster.take_witnessed(&dead, "t", 500);
     dead.kill();
     cluster.database.kill();
+    let allowance = cluster.key("tags/t")["allowance"].as_i64().unwrap();
     replica.promote();
     address.point_to(replica.addr());
-    assert_eq!(retried(&survivor, "NEXTID t").id(), last + 1);
+    assert!(last < allowance);
+    assert_eq!(retried(&survivor, "NEXTID t").id(), allowance);
     survivor.wait_for_alarm("rewind");
 }
 

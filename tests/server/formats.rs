@@ -4,6 +4,8 @@
 //! the same tags from the two servers. It is never written again: a new format gets a folder of its own.
 
 use std::fs;
+use std::os::unix::fs::MetadataExt;
+use std::time::UNIX_EPOCH;
 
 use leafd::local::Directory;
 use leafd_core::records::NodeState;
@@ -31,6 +33,21 @@ fn directory(store: &[u8], state: &[u8]) -> (TempDir, NodeBuilder) {
     (dir, builder)
 }
 
+/// The directory as if it had been written where it now is. Format 1 knew a directory by its lock file.
+fn in_place(store: &[u8]) -> (TempDir, NodeBuilder) {
+    let mut node = Directory::open(directory(STORE, STATE).0.path()).unwrap().1.node.unwrap();
+    let (dir, builder) = directory(store, STATE);
+    let lock = fs::File::create(dir.path().join("lock")).unwrap().metadata().unwrap();
+    let born = lock.created().or(lock.modified()).unwrap().duration_since(UNIX_EPOCH).unwrap();
+    node.worker.directory_id = format!("{}:{}", lock.ino(), born.as_nanos());
+    let json = serde_json::json!({"node": node, "marks": {}}).to_string().into_bytes();
+    let frame = [&(json.len() as u32).to_be_bytes()[..], &crc32fast::hash(&json).to_be_bytes(), &json].concat();
+    let mut state = STATE.to_vec();
+    state[STATE.iter().rposition(|&byte| byte != 0).unwrap() + 1..][..frame.len()].copy_from_slice(&frame);
+    fs::write(dir.path().join("node.state"), state).unwrap();
+    (dir, builder)
+}
+
 fn flipped(bytes: &[u8], at: usize) -> Vec<u8> {
     let mut bytes = bytes.to_vec();
     bytes[at] ^= 1;
@@ -42,7 +59,7 @@ fn places(bytes: &[u8], text: &[u8]) -> Vec<usize> {
     (0..bytes.len()).filter(|&at| bytes[at..].starts_with(text)).collect()
 }
 
-fn assert_whole(node: &Node) {
+fn assert_tags_whole(node: &Node) {
     assert_eq!(node.call("TAG LIST").texts(), MARKS.map(|(tag, _)| tag));
     let options = [
         ("订单", "kind=plain step=300 description=orders rate_limit=9000 max_id=5300"),
@@ -62,7 +79,10 @@ fn assert_whole(node: &Node) {
     assert_eq!(["订单", "version", "lane", "raised"].map(next), [5300, 4, 503, 70_001]);
     assert_eq!([FIRST_TICKET, next("ticket")].map(|id| node.call(&format!("TAG DECODE ticket {id}")).id()), [1, 101]);
     node.call("NEXTID off").refused("DISABLED", "off");
+}
 
+fn assert_whole(node: &Node) {
+    assert_tags_whole(node);
     assert_eq!(worker(node), 7, "the old owner's grant has run out");
     let from = node.call("WORKER INFO").field("from").id();
     assert!((14..16).contains(&((from - USED_TIME) / 60_000)), "the new grant begins at the old one's end: {from}");
@@ -70,10 +90,29 @@ fn assert_whole(node: &Node) {
 }
 
 #[test]
-fn a_data_directory_opens_whole() {
-    let (_dir, builder) = directory(STORE, STATE);
+fn a_data_directory_opens_whole_in_place() {
+    let (_dir, builder) = in_place(STORE);
     assert_names(&builder.clone().flag("--tick", "2ms").start_fails(), &["layout"]);
-    assert_whole(&builder.flag("--worker-range", "7-7").start());
+    let mut node = builder.start();
+    assert_tags_whole(&node);
+    node.restart();
+    assert_eq!((worker(&node), node.call("NEXTID version").id(), node.alarms().len()), (7, 5, 0));
+}
+
+#[test]
+fn a_copy_opens_whole_on_an_operators_word_with_or_without_its_state() {
+    for has_state in [true, false] {
+        let (dir, builder) = directory(STORE, STATE);
+        if !has_state {
+            fs::remove_file(dir.path().join("node.state")).unwrap();
+        }
+        let mut node = builder.flag("--worker-range", "7-7").start();
+        node.restart();
+        node.call("NEXTID version").refused("TRYAGAIN", "STORE RESUME");
+        node.call("STORE RESUME 0").ok();
+        assert_tags_whole(&node);
+        assert_eq!(worker(&node), 7);
+    }
 }
 
 fn a_servers_tables_open_whole(engine: Engine) {
@@ -151,7 +190,7 @@ fn damage_that_sqlite_cannot_see_repeats_nothing() {
     for at in places(STORE, b"076ceeb2") {
         store[at] = b'1';
     }
-    let (_dir, builder) = directory(&store, STATE);
+    let (_dir, builder) = in_place(&store);
     let node = builder.start();
     assert_eq!(node.call("NEXTID 订单").id(), 5300);
     node.wait_for_alarm("rewind");
@@ -174,17 +213,10 @@ fn a_truncated_or_corrupt_state_stops_the_start() {
 #[test]
 fn a_state_of_a_newer_format_is_refused_by_name() {
     let mut state = STATE.to_vec();
-    state[8..12].copy_from_slice(&2u32.to_be_bytes());
+    state[8..12].copy_from_slice(&3u32.to_be_bytes());
     let checksum = crc32fast::hash(&state[..28]);
     state[28..32].copy_from_slice(&checksum.to_be_bytes());
-    assert_refused(STORE, &state, "node.state", "format 2");
-}
-
-#[test]
-fn without_its_state_a_node_goes_on_from_the_store() {
-    let (dir, builder) = directory(STORE, STATE);
-    fs::remove_file(dir.path().join("node.state")).unwrap();
-    assert_whole(&builder.flag("--worker-range", "7-7").start());
+    assert_refused(STORE, &state, "node.state", "format 3");
 }
 
 #[test]

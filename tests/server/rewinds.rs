@@ -35,7 +35,7 @@ fn a_counter_lowered_by_hand_repeats_nothing(engine: Engine) {
     let last = node.call("NEXTRANGE t 50000").ids()[1];
     node.kill();
     database.sql("UPDATE leaf_alloc SET max_id = 1");
-    assert!(leafd!().store(&database).start().call("NEXTID t").id() > last);
+    assert!(retried(&leafd!().store(&database).start(), "NEXTID t").id() > last);
 }
 
 fn a_strict_tag_goes_on_above_a_raise_that_the_store_has_lost(engine: Engine) {
@@ -50,7 +50,7 @@ fn a_strict_tag_goes_on_above_a_raise_that_the_store_has_lost(engine: Engine) {
     raiser.call(&format!("TAG RAISE strict {FLOOR}")).ok();
     raiser.call(&format!("TAG RAISE plain {FLOOR}")).ok();
     eventually("the raises to spread", || retried(&survivor, "NEXTID plain").id() > FLOOR);
-    raiser.kill();
+    raiser.terminate();
     database.sql(&format!("UPDATE leafd_tags SET floor_id = {}, high_id = {} WHERE tag = 'strict'", old[0], old[1]));
 
     within(TWO_SECONDS_OR_SO, "the strict tag to be served", || match survivor.call("NEXTID strict") {
@@ -89,19 +89,18 @@ fn a_dump_loaded_into_the_live_database_is_noticed() {
 }
 
 #[test]
-fn other_nodes_drop_what_they_took_from_a_rewound_row() {
-    let (mut database, mut holder) = one_node(Engine::Postgres);
+fn other_nodes_drop_what_they_took_from_old_rows_in_the_same_tables() {
+    let (database, mut holder) = one_node(Engine::Postgres);
     holder.call("TAG CREATE t").ok();
-    let backup = database.snapshot();
     let last = holder.call("NEXTRANGE t 5000000").ids()[1];
-    holder.kill();
-    database.roll_back(&backup);
+    holder.terminate();
+    database.sql("UPDATE leaf_alloc SET max_id = 1; UPDATE leafd_tags SET high_id = 1");
     let unaware = leafd!().store(&database).start();
     assert_eq!(unaware.call("NEXTID t").id(), 1, "without etcd, only the holder knows");
 
     holder.restart();
     holder.wait_for_alarm(ALARM);
-    within(TWO_SECONDS_OR_SO, "the buffer to be dropped", || unaware.call("NEXTID t").id() > last);
+    within(TWO_SECONDS_OR_SO, "the buffer to be dropped", || retried(&unaware, "NEXTID t").id() > last);
 }
 
 #[test]

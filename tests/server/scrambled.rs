@@ -69,7 +69,10 @@ fn a_tag_lost_in_a_restore_and_made_again_is_refused(engine: Engine) {
     node.call("MNEXTID t 100").ids();
     node.kill();
     database.roll_back(&backup);
-    leafd!().store(&database).start().call("TAG CREATE t SCRAMBLE DIGITS 6").ok();
+    let mut misled = leafd!().store(&database).start();
+    misled.call("STORE RESUME 0").ok();
+    retried(&misled, "TAG CREATE t SCRAMBLE DIGITS 6").ok();
+    misled.terminate();
 
     node.restart();
     for command in ["NEXTID t", "MNEXTID t 5", "INCR t"] {

@@ -85,6 +85,16 @@ impl Client {
         }
     }
 
+    /// `STORE RESUME`, by an operator who knows how far the tags have got.
+    pub async fn resume(&self) {
+        let (site, skip) = (&self.site, self.site.segments.lock().highest());
+        site.world.note(format_args!("{} is told STORE RESUME {skip}", self.node.process.name));
+        site.past.lock().has_resumed = true;
+        if self.node.leafd.settler.resume(skip).await.is_ok() {
+            site.world.operate("STORE RESUME");
+        }
+    }
+
     /// A pipeline of so many `commands`.
     pub async fn segments(&mut self, name: &TagName, want: Want, commands: u64) -> Result<(), Refusal> {
         let (arrival, before) =
@@ -127,7 +137,7 @@ impl Client {
         let spans: Vec<_> = spans.collect();
         check_count(want, spans.iter().map(|span| span.end - span.start).sum(), spans.len());
         for span in spans {
-            self.site.segments.lock().sent(process, name, tag.numbering(), span, before);
+            self.site.segments.lock().sent(&self.site, process, name, tag.numbering(), span, before);
         }
         self.kept = Some(tag);
         Ok(())
@@ -149,7 +159,14 @@ impl Client {
         })?;
         check_count(want, ids.total(), 1);
         for run in ids {
-            self.site.snowflakes.lock().sent(process, &leafd.env.options, leafd.snowflakes.info().node, run, before);
+            self.site.snowflakes.lock().sent(
+                &self.site,
+                process,
+                &leafd.env.options,
+                leafd.snowflakes.info().node,
+                run,
+                before,
+            );
         }
         Ok(())
     }
@@ -168,7 +185,10 @@ impl Client {
     async fn with_store<T>(&self, request: impl Future<Output = Result<T, Refusal>>) -> Result<T, Refusal> {
         let Node { process, leafd } = &self.node;
         self.bounded(request).await.inspect_err(|refusal| {
-            if refusal.code == Code::TryAgain && process.is_calm_for(LONGEST_WAIT) && !leafd.env.stop.is_cancelled() {
+            if refusal.code == Code::TryAgain
+                && self.site.is_calm_for(process, LONGEST_WAIT)
+                && !leafd.env.stop.is_cancelled()
+            {
                 process.world.broke(format!("P4: nothing has troubled {}, but it answered {refusal}", process.name));
             }
         })
@@ -178,7 +198,7 @@ impl Client {
         let leafd = &self.node.leafd;
         let kind = match name.as_str() {
             "strict" => Kind::Strict,
-            "scrambled" => Kind::scrambled(9, leafd.segments.new_key())?,
+            "scrambled" => Kind::scrambled(18, leafd.segments.new_key())?,
             "strided" => Kind::strided(7, 3)?,
             _ => Kind::Plain,
         };

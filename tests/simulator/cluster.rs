@@ -5,11 +5,12 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use async_trait::async_trait;
-use leafd::cluster::peers::{Health, Line};
+use leafd::cluster::peers::{Health, Line, NoAnswer};
 use leafd::host::Host;
 use leafd::node::Parts;
 use leafd::registry::Registry;
 use leafd_core::Options;
+use leafd_core::records::FORMAT;
 use leafd_core::segment::NewTag;
 use leafd_core::snowflake::{Layout, WorkerId};
 use parking_lot::Mutex;
@@ -20,7 +21,7 @@ use crate::parts::Site;
 use crate::parts::disk::{Directory, Drive, State};
 use crate::parts::link::Link;
 use crate::parts::machine::{Machine, Way};
-use crate::parts::process::Process;
+use crate::parts::process::{Blow, Process};
 use crate::world::World;
 
 #[derive(Clone)]
@@ -55,11 +56,14 @@ impl Cluster {
             has_etcd: !world.one_in(4),
             registry: vec!["registry".into()],
             adopt: false,
+            is_private: world.one_in(4),
+            store_address: "store".into(),
             shared_store: Some("store".into()),
             transactions: *world.pick(&[1, 2, 8]),
             layout: Layout { tick_ms, sequence_bits, ..Layout::LEAF },
             workers: 0..=world.roll(machines.max(2) - 2..=machines) as u32,
             pinned: None,
+            names_workers: true,
             grant: [least_grant, least_grant * *world.pick(&[1, 3])],
             report_interval: Duration::from_secs(1),
             lease: Duration::from_secs(2),
@@ -67,8 +71,12 @@ impl Cluster {
             max_auto_tags: 100,
             max_loaded_tags: *world.pick(&[1, 3, 100]),
         };
-        let (site, pinned, probes) = (Site::new(world.clone(), options.has_etcd), world.one_in(8), world.one_in(2));
-        world.note(format_args!("pinned: {pinned}, probes: {probes}, {options:?}"));
+        let site = Site::new(world.clone(), options.has_etcd, !(options.has_etcd && world.one_in(12)));
+        if !options.is_private {
+            site.database().contents.make(world.roll(0..=u64::MAX).into(), if world.one_in(8) { 1 } else { FORMAT });
+        }
+        let (pinned, probes) = (world.one_in(8), world.one_in(2));
+        world.note(format_args!("pinned: {pinned}, probes: {probes}, runs: {}, {options:?}", site.has_runs));
         let cluster = Arc::new(Self {
             site,
             options,
@@ -137,10 +145,14 @@ impl Cluster {
         let leafd = leafd::node::Node::open(Options { address, pinned, adopt, ..self.options.clone() }, parts);
         let node = Node { process, leafd: leafd.expect("P4: the settings are those of the data directory") };
 
-        node.spawn(|node| async move {
-            if let Err(fault) = node.leafd.started().await {
-                node.process.world.broke(format!("P4: {} can't start: {fault}", node.process.name));
+        let site = self.site.clone();
+        node.spawn(|Node { process, leafd }| async move {
+            let Err(fault) = leafd.started().await else { return };
+            // A new node can't tell a store that is being restored from one that was never made.
+            if !site.past.lock().has_dropped_tables || !fault.to_string().contains("leafd init") {
+                process.world.broke(format!("P4: {} can't start: {fault}", process.name));
             }
+            process.end(Blow::Kill);
         });
         for _ in 0..2 {
             node.spawn(|node| Client::new(self.site.clone(), node).keep_asking());
@@ -156,15 +168,18 @@ struct PeerLine {
 
 #[async_trait]
 impl Line for PeerLine {
-    async fn ask(&mut self) -> Option<Health> {
-        let cluster = self.cluster.upgrade()?;
+    async fn ask(&mut self) -> Result<Health, NoAnswer> {
+        let cluster = self.cluster.upgrade().ok_or(NoAnswer::Other)?;
         let peer =
-            cluster.nodes().into_iter().find(|peer| peer.process.name == self.address && peer.process.is_alive())?;
-        if cluster.probes && peer.process.is_running() {
-            return Some(peer.leafd.health());
+            cluster.nodes().into_iter().find(|peer| peer.process.name == self.address && peer.process.is_alive());
+        match peer {
+            None if cluster.probes => Err(NoAnswer::Refused),
+            Some(peer) if cluster.probes && peer.process.is_running() => Ok(peer.leafd.health()),
+            _ => {
+                sleep(Duration::from_secs(1)).await;
+                Err(NoAnswer::Other)
+            }
         }
-        sleep(Duration::from_secs(1)).await;
-        None
     }
 }
 

@@ -9,10 +9,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::join_all;
+use leafd::registry::records::ROLL;
 use leafd::registry::{Change, Etcd, EtcdOptions, Registry, Swap};
 use leafd::store::{Access, Location, SqlStore, Store, Transaction};
 use leafd_core::Fault;
 use leafd_core::segment::{Key, Kind, LeafRow, Mark, OwnRow, Rows, TagName};
+use leafd_core::settling::{Roll, Run};
 use leafd_support::{Database, Engine, PATIENCE};
 use tokio::time::{sleep, timeout};
 
@@ -29,7 +31,7 @@ type Two<T> = [Arc<T>; 2];
 
 fn simulated(way: Way) -> Two<Link> {
     let world = Arc::new(World::new(0, None));
-    let site = Site::new(world.clone(), true);
+    let site = Site::new(world.clone(), true, true);
     ["a", "b"].map(|name| {
         let process = Process::new(name.into(), world.clone(), Arc::default(), Arc::default());
         Arc::new(Link { site: site.clone(), process, way })
@@ -84,10 +86,15 @@ fn etcd() {
 
 /// SQLite locks its whole file, where the others lock rows.
 async fn store_contract<S: Store>(stores: Two<S>, locks_rows: bool) {
-    for store in &stores {
+    assert_eq!(stores[0].open().await, Ok(Access::Unmade { has_leaf_table: false }));
+    assert!(stores[0].view().await.is_err() && stores[0].read(&[tag("order")]).await.is_err());
+    for (store, id) in stores.iter().zip([1, 2]) {
+        store.make(id.into()).await.unwrap();
         assert_eq!(store.open().await, Ok(Access::Full));
+        assert_eq!(store.view().await.unwrap().id, Some(1.into()));
     }
     let [one, other] = [&*stores[0], &*stores[1]];
+    a_swap_holds_only_in_the_run_that_it_names(one, other, locks_rows).await;
     rows_come_back_as_committed(one, other).await;
     only_a_commit_changes_anything(one, other).await;
     a_lock_shuts_out_others_even_if_the_rows_are_missing(one, other).await;
@@ -100,8 +107,23 @@ async fn store_contract<S: Store>(stores: Two<S>, locks_rows: bool) {
     registry_contract(one.registry(), other.registry()).await;
 }
 
+async fn a_swap_holds_only_in_the_run_that_it_names(one: &impl Store, other: &impl Store, has_runs: bool) {
+    let run = one.view().await.unwrap().run;
+    assert_eq!((run.is_some(), other.view().await.unwrap().run), (has_runs, run));
+    let roll = Roll { run, ..Roll::default() };
+    let change = [Change::of(ROLL, None, &roll)];
+    if has_runs {
+        assert!(matches!(one.swap_during(Some(Run::of("another")), &change).await, Err(Fault::Unsettled(_))));
+    }
+    assert_eq!(one.swap_during(run, &change).await, Ok(Swap::Done));
+    let (mut transaction, _) = other.lock(&[tag("missing")]).await.unwrap();
+    let view = transaction.view().await.unwrap();
+    assert_eq!((view.run, view.roll.unwrap().value), (run, roll));
+    transaction.abandon().await;
+}
+
 fn plain(max_id: u64) -> Rows {
-    let own = OwnRow { mark: Mark { high: max_id, fingerprint: None }, ..OwnRow::default() };
+    let own = OwnRow { mark: Mark { high: max_id, ..Mark::default() }, ..OwnRow::default() };
     Rows { leaf: Some(LeafRow { max_id, step: 10, description: "it's 訂單".into() }), own, namesake: None }
 }
 
@@ -120,8 +142,8 @@ async fn read(store: &impl Store, name: &TagName) -> Rows {
 
 async fn rows_come_back_as_committed(one: &impl Store, other: &impl Store) {
     let kind = Kind::Scrambled { digits: 9, key: Key([7; 16]) };
-    let mark = Mark { high: i64::MAX as u64, fingerprint: Some(kind.fingerprint()) };
-    let own = OwnRow { kind, step: 3, description: "secret".into(), rate: 4, disabled: true, floor: 5, mark };
+    let mark = Mark { high: i64::MAX as u64, fingerprint: Some(kind.fingerprint()), floor: 5, allowance: 6 };
+    let own = OwnRow { kind, step: 3, description: "secret".into(), rate: 4, disabled: true, mark };
     let names = ["scrambled", "missing", "order", "mark-only"].map(tag);
     let rows = [Rows { own, ..Rows::default() }, Rows::default(), plain(42), Rows { leaf: None, ..plain(9) }];
     for (name, rows) in names.iter().zip(&rows).filter(|(_, rows)| **rows != Rows::default()) {
@@ -133,6 +155,7 @@ async fn rows_come_back_as_committed(one: &impl Store, other: &impl Store) {
     assert_eq!(other.read(&names).await.unwrap(), rows);
     assert_eq!(other.read(&[]).await.unwrap(), []);
     assert_eq!(other.names().await.unwrap(), ["order", "scrambled"].map(tag));
+    assert_eq!(other.marked_names().await.unwrap(), ["mark-only", "order", "scrambled"].map(tag));
     assert_eq!(other.count().await, Ok(2));
     assert_eq!(read(other, &tag("ORDER")).await, Rows::default());
     assert_eq!(other.other_spelling(&tag("ORDER")).await, Ok(Some("order".into())));
@@ -170,7 +193,7 @@ async fn a_lock_shuts_out_others_even_if_the_rows_are_missing<S: Store>(one: &S,
 async fn the_digest_shows_what_others_change(one: &impl Store, other: &impl Store) {
     let changes: [fn(&mut Rows); 5] = [
         |_| {},
-        |rows| rows.own.floor = 7,
+        |rows| rows.own.mark.floor = 7,
         |rows| rows.own.disabled = true,
         |rows| rows.own.rate = 7,
         |rows| rows.leaf.as_mut().unwrap().step = 7,

@@ -3,8 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use leafd::registry::records::{STORE_ID, WORKERS};
-use leafd_core::Token;
+use leafd::registry::records::WORKERS;
 use leafd_core::snowflake::Record;
 use tokio::time::sleep;
 
@@ -15,7 +14,7 @@ use crate::parts::disk::{self, Directory};
 use crate::parts::machine::{Way, Weather};
 use crate::parts::process::Blow;
 use crate::parts::registry::Table;
-use crate::parts::store::Contents;
+use crate::rewinds::Rewinds;
 use crate::run::FAULTY_TIME;
 use crate::world::World;
 
@@ -24,7 +23,7 @@ const YEAR_MS: u64 = 365 * 86_400_000;
 /// A fault, given the place of a machine that it may befall.
 type Card = fn(&mut Dealer, usize);
 
-const DECK: [Card; 16] = [
+const DECK: [Card; 21] = [
     Dealer::crash,
     Dealer::crash,
     Dealer::stop,
@@ -36,8 +35,13 @@ const DECK: [Card; 16] = [
     Dealer::step_clock,
     Dealer::drift,
     Dealer::expire_leases,
-    Dealer::rewind_store,
-    Dealer::rewind_etcd,
+    |dealer, _| dealer.rewinds.restart(),
+    |dealer, _| dealer.rewinds.fail_over(),
+    |dealer, place| dealer.rewinds.split(place),
+    |dealer, _| dealer.rewinds.restore(dealer.reaches_limits),
+    |dealer, _| dealer.rewinds.rewind_etcd(),
+    |dealer, place| dealer.rewinds.resume(place),
+    Dealer::fail_over_with_node,
     Dealer::replace_directory,
     Dealer::delete_row,
     Dealer::switch_off,
@@ -52,15 +56,18 @@ struct Snapshot {
 pub struct Dealer {
     cluster: Arc<Cluster>,
     world: Arc<World>,
-    stores: Vec<Contents>,
-    etcds: Vec<Table>,
+    rewinds: Rewinds,
+    /// Whether the run is dealt the faults that the promises name as their limits: block-level clones, old rows in
+    /// the same tables, and clocks that are minutes off.
+    reaches_limits: bool,
     directories: Vec<Snapshot>,
 }
 
 impl Dealer {
     pub fn new(cluster: Arc<Cluster>) -> Self {
         let world = cluster.site.world.clone();
-        Self { cluster, world, stores: Vec::new(), etcds: vec![Table::default()], directories: Vec::new() }
+        let (rewinds, reaches_limits) = (Rewinds::new(cluster.clone()), world.one_in(12));
+        Self { cluster, world, rewinds, reaches_limits, directories: Vec::new() }
     }
 
     /// Each run has its own hand and pace: a few kinds of fault, dealt often, get further than all of them at once.
@@ -70,7 +77,7 @@ impl Dealer {
         let mut hand: Vec<Card> = DECK.into_iter().filter(|_| world.one_in(rarity)).collect();
         hand.push(*world.pick(&DECK));
         let pace = *world.pick(&[300, 1000, 2000]);
-        let (twins, mistakes) = (world.one_in(4), world.one_in(4));
+        let (twins, mistakes) = (self.reaches_limits && world.one_in(2), world.one_in(4));
         while world.now() < FAULTY_TIME && !world.is_broken() {
             let nodes = self.cluster.nodes();
             let place = world.roll(0..=nodes.len() as u64 - 1) as usize;
@@ -90,6 +97,7 @@ impl Dealer {
                 }
             }
         }
+        self.rewinds.load_dump();
     }
 
     fn node(&self, place: usize) -> Node {
@@ -101,15 +109,8 @@ impl Dealer {
     }
 
     fn back_up(&mut self, place: usize) {
-        let (site, process) = (&self.cluster.site, self.node(place).process);
-        if self.world.one_in(3) {
-            let database = site.database.lock();
-            // A database from before it had an id is another store, which takes --adopt.
-            if database.contents.registry.read::<Token>(STORE_ID).is_some() {
-                self.stores.push(database.contents.clone());
-            }
-            self.etcds.extend(site.etcd.as_ref().map(|etcd| etcd.lock().clone()));
-        }
+        let process = self.node(place).process;
+        self.rewinds.back_up();
         if !self.is_pinned(place) && (!process.is_alive() || self.world.one_in(3)) {
             let state = process.directory.state.lock().clone();
             self.directories.push(Snapshot { state, at: self.world.now(), running: process.is_alive() });
@@ -177,7 +178,9 @@ impl Dealer {
     }
 
     fn step_clock(&mut self, place: usize) {
-        let size = self.world.roll(0..=*self.world.pick(&[0, 0, 20, 3000, 3000, 12_000, 12_000, 200_000, YEAR_MS]));
+        let sizes = [0, 0, 20, 3000, 3000, 9000, 12_000, 12_000, 200_000, YEAR_MS];
+        let size = self.world.roll(0..=*self.world.pick(&sizes[..if self.reaches_limits { 10 } else { 6 }]));
+        self.cluster.site.past.lock().has_far_clock |= size > 200_000;
         let off = size as i64 * self.world.pick(&[-1, 1]);
         self.world.dealt("clock step", format_args!("machine {place} is {off} ms off"));
         self.node(place).process.machine.set_clock(self.world.now(), off);
@@ -194,29 +197,12 @@ impl Dealer {
         self.cluster.site.registry(Table::expire_leases);
     }
 
-    fn rewind_store(&mut self, _: usize) {
-        let (site, now) = (&self.cluster.site, Some(self.world.now()));
-        if self.stores.is_empty() {
-            return;
-        }
-        self.world.dealt("store rewound", format_args!("to one of {} copies", self.stores.len()));
-        let mut database = site.database.lock();
-        database.contents = self.world.pick(&self.stores).clone();
-        database.locks.clear();
-        site.segments.lock().store_rewound = now;
-        site.segments.lock().switched_off = None;
-        if site.etcd.is_none() {
-            site.snowflakes.lock().registry_rewound = now;
-        }
-    }
-
-    /// The first copy is empty: a wipe.
-    fn rewind_etcd(&mut self, _: usize) {
-        let (site, now) = (&self.cluster.site, Some(self.world.now()));
-        if let Some(etcd) = site.etcd.as_ref().filter(|_| self.world.one_in(2)) {
-            self.world.dealt("etcd rewound", format_args!("to one of {} copies", self.etcds.len()));
-            *etcd.lock() = self.world.pick(&self.etcds).clone();
-            (site.segments.lock().etcd_rewound, site.snowflakes.lock().registry_rewound) = (now, now);
+    /// The node dies with the primary, and its disk may too.
+    fn fail_over_with_node(&mut self, place: usize) {
+        self.node(place).process.strike(Blow::PowerCut);
+        self.rewinds.fail_over();
+        if self.world.one_in(4) {
+            self.replace_directory(place);
         }
     }
 
@@ -231,7 +217,7 @@ impl Dealer {
             let snapshot = self.world.pick(&self.directories);
             let mut state = snapshot.state.clone();
             // "A machine cloned while running is the same node twice", until the original reports again.
-            if self.world.one_in(2) && (!snapshot.running || self.has_reported_since(&state)) {
+            if self.reaches_limits && self.world.one_in(2) && (!snapshot.running || self.has_reported_since(&state)) {
                 (fault, state.cloned) = ("directory cloned", state.cloned.or(Some(snapshot.at)));
             } else {
                 (fault, state.id) = ("directory copied", directory.state.lock().id.clone());
@@ -254,6 +240,10 @@ impl Dealer {
     fn start_on(&self, place: usize, directory: Arc<Directory>, fault: &'static str) {
         self.node(place).process.strike(Blow::Kill);
         self.world.dealt(fault, format_args!("machine {place}"));
+        {
+            let past = &mut *self.cluster.site.past.lock();
+            (past.has_lost_node, past.has_clone) = (true, past.has_clone || fault == "directory cloned");
+        }
         self.cluster.restart(place, directory);
     }
 
@@ -270,7 +260,7 @@ impl Dealer {
     /// As a node that the others have never heard of would.
     fn switch_off(&mut self, _: usize) {
         let (name, site, now) = (tag(self.world.pick::<&str>(&TAGS)), &self.cluster.site, self.world.now());
-        let (mut database, mut ledger) = (site.database.lock(), site.segments.lock());
+        let (mut database, mut ledger) = (site.database(), site.segments.lock());
         let is_free = database.holder(&name, now).is_none()
             && ledger.switched_off.as_ref().is_none_or(|(_, during)| during.end < now);
         if let Some(rows) = database.contents.tags.get_mut(&name).filter(|rows| is_free && rows.exists()) {
@@ -280,7 +270,7 @@ impl Dealer {
     }
 
     fn delete_row(&mut self, _: usize) {
-        let (name, mut database) = (tag("plain"), self.cluster.site.database.lock());
+        let (name, mut database) = (tag("plain"), self.cluster.site.database());
         if database.holder(&name, self.world.now()).is_none()
             && database.contents.tags.get_mut(&name).and_then(|rows| rows.leaf.take()).is_some()
         {

@@ -20,6 +20,8 @@ use crate::parts::process::Blow;
 const HORIZON: Duration = Duration::from_secs(40);
 /// Covers the horizon, the longest pause and the longest wait for a lock.
 const DEADLINE: Duration = Duration::from_secs(70);
+/// The operator waits so long for the store to be settled without help.
+const PATIENCE: Duration = Duration::from_secs(20);
 const RETRY: Duration = Duration::from_millis(500);
 
 pub async fn heal(cluster: &Arc<Cluster>) {
@@ -61,7 +63,7 @@ pub async fn heal(cluster: &Arc<Cluster>) {
 /// from another cluster's.
 fn pairing_is_lost(cluster: &Cluster) -> bool {
     let Some(etcd) = &cluster.site.etcd else { return false };
-    let Some(paired) = cluster.site.database.lock().contents.registry.read::<records::Cluster>(CLUSTER) else {
+    let Some(paired) = cluster.site.database().contents.registry.read::<records::Cluster>(CLUSTER) else {
         return false;
     };
     let remembers = |node: &Node| {
@@ -76,7 +78,7 @@ fn pairing_is_lost(cluster: &Cluster) -> bool {
 
 /// What the refusal says to do: stop every node, and start one with `--adopt`.
 async fn adopt(cluster: &Arc<Cluster>) {
-    cluster.site.world.excuse("etcd wiped, and adopted");
+    cluster.site.world.operate("--adopt, after etcd was wiped");
     cluster.nodes().iter().for_each(|node| node.process.end(Blow::Kill));
     // Until announcements that were on their way have arrived and expired.
     sleep(5 * cluster.options.lease).await;
@@ -96,12 +98,21 @@ async fn recover(cluster: &Cluster, node: &Node, deadline: Duration) -> Result<(
         let buffered =
             || node.leafd.segments.table.get(name.as_bytes()).and_then(|tag| tag.status()).map_or(0, |it| it.buffered);
         while let Err(refusal) = client.segments(&name, Want::Exactly(buffered() + 1), 1).await {
-            let rewound = cluster.site.segments.lock().store_rewound.is_some();
+            let rewound = !cluster.site.past.lock().losses.is_empty();
             let refusal = client.remedy(&name, &refusal).await.err().unwrap_or(refusal);
             // P1 comes first: a key that is lost can't be made again.
             if refusal.code == Code::Invalid && name.as_str() == "scrambled" && rewound {
-                world.excuse("scrambling key lost");
+                world.operate("a new name, for a scrambled tag whose key was lost");
                 break;
+            }
+            if pairing_is_lost(cluster) {
+                return Ok(());
+            }
+            if refusal.message.contains("STORE RESUME")
+                && world.now() + DEADLINE > deadline + PATIENCE
+                && may_need_operator(cluster)
+            {
+                client.resume().await;
             }
             retry(refusal).await?;
         }
@@ -112,7 +123,7 @@ async fn recover(cluster: &Cluster, node: &Node, deadline: Duration) -> Result<(
         let far_ahead = saved.grant.map_or(saved.used, |grant| grant.from.max(saved.used)) > now + HORIZON;
         match refusal.code {
             Code::Clock if far_ahead && node.leafd.env.options.pinned.is_some() => {
-                world.excuse("pinned worker's used time in the future");
+                world.operate("another pinned worker, after a wrong clock");
                 break;
             }
             Code::Clock if far_ahead => drop(client.remedy(&tag("plain"), &refusal).await),
@@ -122,6 +133,18 @@ async fn recover(cluster: &Cluster, node: &Node, deadline: Duration) -> Result<(
         retry(refusal).await?;
     }
     Ok(())
+}
+
+/// With etcd a store settles by itself, unless etcd has lost writes too or there have been two primaries. Without, it
+/// does if every node still has its directory and its name, and the copy is of format 2.
+fn may_need_operator(cluster: &Cluster) -> bool {
+    let has_renamed = cluster.nodes().iter().any(|node| node.process.directory.state.lock().has_renamed);
+    let past = cluster.site.past.lock();
+    let needs_missing_node = past.has_lost_node || has_renamed;
+    match cluster.site.etcd {
+        Some(_) => past.etcd_rewound.is_some() || past.two_primaries.is_some() && needs_missing_node,
+        None => needs_missing_node || past.has_resumed || past.losses.iter().any(|loss| loss.has_no_roll),
+    }
 }
 
 /// Whether each worker is another live node's, or granted far into the future or past the deadline.

@@ -10,6 +10,7 @@ mod healing;
 mod ledger;
 mod mistakes;
 mod parts;
+mod rewinds;
 mod run;
 mod world;
 
@@ -20,7 +21,7 @@ use run::run;
 use world::Outcome;
 
 const SEEDS: u64 = 600;
-const FAULTS: [&str; 29] = [
+const FAULTS: [&str; 34] = [
     "bad network",
     "call arrives late",
     "call delayed",
@@ -37,16 +38,21 @@ const FAULTS: [&str; 29] = [
     "directory lost",
     "early lease expiry",
     "etcd rewound",
+    "failover",
+    "old rows put back",
     "partition",
     "pause",
     "power cut",
     "row deleted",
+    "second member of a group",
     "slow store calls",
     "start with other settings",
     "store answers no commit",
-    "store rewound",
+    "store restarted",
     "store takes no writes",
+    "tables dropped",
     "tag switched off",
+    "two primaries",
     "unsynced write lost",
     "write delayed",
     "write fails",
@@ -75,20 +81,28 @@ fn the_promises_hold() {
                 "replay it: scripts/simulate --replay {seed}"
             );
         }
+        if setting("LEAFD_SIM_EXCUSES").is_some() {
+            outcome.excused.keys().for_each(|limit| println!("seed {seed} is excused: {limit}"));
+        }
         total.add(outcome);
         if (seed + 1 - first) % 10_000 == 0 {
             println!("{} seeds in {:.0?}", seed + 1 - first, began.elapsed());
         }
     }
     println!("{count} seeds from {first} in {:.1?}, {} steps, {failures} failed", began.elapsed(), total.steps);
-    for (title, counts) in
-        [("IDs checked", &total.ids), ("faults dealt", &total.faults), ("excuses, one a seed at most", &total.excused)]
-    {
+    for (title, counts) in [
+        ("IDs checked", &total.ids),
+        ("faults dealt", &total.faults),
+        ("remedies, each once a seed at most", &total.operated),
+        ("excuses, each once a seed at most", &total.excused),
+    ] {
         println!("{:>12} {title}", counts.values().sum::<u64>());
         counts.iter().for_each(|(name, count)| println!("{count:>16} {name}"));
     }
+    println!("{:>12} seeds reached an excuse", total.with_excuse);
     assert_eq!(failures, 0);
     if count >= SEEDS {
+        assert!(total.with_excuse * 50 < count, "2% of the seeds or more reached an excuse");
         assert_eq!(Vec::from_iter(total.faults.into_keys()), FAULTS);
         assert_eq!(Vec::from_iter(total.ids.into_keys()), ["plain", "scrambled", "snowflake", "strict", "strided"]);
     }

@@ -27,9 +27,10 @@ pub async fn start_with_other_settings(cluster: &Arc<Cluster>, place: usize) {
         0 => (cluster.site.clone(), Options { layout: Layout { time_bits: 28, ..usual.layout }, ..usual }),
         mistake => {
             let (shared_store, registry) = ((mistake == 1).then(|| "elsewhere".into()), vec!["elsewhere".into()]);
-            (Site::new(world.clone(), false), Options { shared_store, registry, has_etcd: false, ..usual })
+            (Site::new(world.clone(), false, true), Options { shared_store, registry, has_etcd: false, ..usual })
         }
     };
+    *dead.machine.detour.lock() = None;
     let (process, parts) = cluster.boot(place, dead.machine.clone(), dead.directory.clone(), &site);
     world.dealt("start with other settings", format_args!("{} with {options:?}", process.name));
 

@@ -1,6 +1,6 @@
 //! What everything in one run shares: virtual time, the dice, and the outcome.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::ops::RangeInclusive;
 use std::time::Duration;
@@ -25,14 +25,22 @@ pub struct Outcome {
     pub faults: BTreeMap<&'static str, u64>,
     /// What would have broken a promise, but falls under one of its documented limits.
     pub excused: BTreeMap<&'static str, u64>,
+    /// Refusals that lasted until an operator acted.
+    pub operated: BTreeMap<&'static str, u64>,
+    /// Counts the runs that had any excuse.
+    pub with_excuse: u64,
 }
 
 impl Outcome {
     pub fn add(&mut self, other: Self) {
         self.steps += other.steps;
-        for (sums, counts) in
-            [(&mut self.ids, other.ids), (&mut self.faults, other.faults), (&mut self.excused, other.excused)]
-        {
+        self.with_excuse += u64::from(!other.excused.is_empty());
+        for (sums, counts) in [
+            (&mut self.ids, other.ids),
+            (&mut self.faults, other.faults),
+            (&mut self.excused, other.excused),
+            (&mut self.operated, other.operated),
+        ] {
             counts.into_iter().for_each(|(name, count)| *sums.entry(name).or_default() += count);
         }
     }
@@ -43,12 +51,14 @@ pub struct World {
     dice: Mutex<Xoshiro256PlusPlus>,
     narrator: Option<Narrator>,
     outcome: Mutex<Outcome>,
+    /// The names of the processes that have ended.
+    pub dead: Mutex<BTreeSet<String>>,
 }
 
 impl World {
     pub fn new(seed: u64, narrator: Option<Narrator>) -> Self {
         let dice = Mutex::new(Xoshiro256PlusPlus::seed_from_u64(seed));
-        Self { start: Instant::now(), dice, narrator, outcome: Mutex::default() }
+        Self { start: Instant::now(), dice, narrator, outcome: Mutex::default(), dead: Mutex::default() }
     }
 
     /// True time, since the run began.
@@ -100,6 +110,15 @@ impl World {
     pub fn excuse(&self, limit: &'static str) {
         self.note(format_args!("EXCUSED {limit}"));
         self.outcome.lock().excused.insert(limit, 1);
+    }
+
+    pub fn operate(&self, remedy: &'static str) {
+        self.note(format_args!("OPERATOR {remedy}"));
+        self.outcome.lock().operated.insert(remedy, 1);
+    }
+
+    pub fn has_dealt(&self) -> bool {
+        !self.outcome.lock().faults.is_empty()
     }
 
     pub fn broke(&self, promise: String) {

@@ -304,7 +304,9 @@ impl Pairing {
                 }
             }
         }
-        if sides.store.is_ok() && self.options.shared_store.is_none() {
+        if let (Ok((_, cluster)), None) = (&sides.store, &self.options.shared_store) {
+            // Some node has served from the file, and it was not this one.
+            self.saved.embedded_store_is_copy |= cluster.is_some() && !self.saved.has_embedded_store;
             self.saved.has_embedded_store = true;
         }
         if self.verdict.tags.allowed().is_ok() && sides.store_has_answered() {

@@ -174,7 +174,8 @@ pub fn plan(name: &TagName, found: &Rows, known: Mark, job: &Job, terms: &Terms)
 
     // A tag that is being made may never be committed, so etcd can't yet hold its name to its kind.
     let fingerprint = known.fingerprint.or((wanted > 0 && making.is_none()).then(|| kind.fingerprint()));
-    let is_in_use = rows.exists() && (wanted > 0 || job.peak.is_some() || is_over_allowance);
+    let is_in_use =
+        rows.exists() && (wanted > 0 || is_over_allowance || job.peak.is_some() || making.is_some() && !is_unknown);
     let request = terms.allowances.filter(|_| is_in_use).and_then(|nodes| {
         let end = first + wanted;
         let left = kind.left(1).saturating_sub(end - kind.position(1));

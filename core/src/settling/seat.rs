@@ -29,6 +29,8 @@ pub struct Seat {
     pub waited: Duration,
     /// Nodes whose leases have ended.
     pub gone: BTreeSet<Token>,
+    /// Nodes that have a lease, but whose ports refuse connections.
+    pub dead: BTreeSet<Token>,
     /// A random name, in case one is needed.
     pub fresh: Token,
 }
@@ -101,6 +103,12 @@ impl Seat {
         let mut new = roll.clone();
         if roll.is_present(self.node) {
             self.memory.iter().for_each(|memory| new.learn(memory));
+            new.nodes.entry(self.node).and_modify(|own| {
+                // Unless the roll has had to drop it.
+                if !own.address.is_empty() {
+                    own.address.clone_from(&self.address);
+                }
+            });
             roll.with_place(Place::Awaited).for_each(|node| new.set_place(node, Place::Present));
             for &node in self.gone.iter().filter(|&&node| node != self.node && roll.is_present(node)) {
                 new.set_place(node, Place::Left(roll.version.next()));
@@ -208,7 +216,8 @@ impl Seat {
 
     /// Rule 2. With etcd, a node whose name nobody saves calls the roll. Without, it can only go on.
     fn may_join_unseen(&self, roll: &Roll) -> bool {
-        let can_save = |node| self.has_etcd || !self.gone.contains(&node);
+        let is_gone = |node| self.gone.contains(&node) || self.dead.contains(&node) && self.waited >= JOINING;
+        let can_save = |node| self.has_etcd || !is_gone(node);
         // Nobody can answer for its former name, so no roll call can miss it.
         roll.is_present(self.former) || !roll.with_place(Place::Present).any(can_save)
     }

@@ -52,6 +52,7 @@ fn a_batch_that_another_member_aborts_is_never_committed_in_part() {
     let urls = galera.members.each_ref().map(|member| format!("{}?statement-cache-capacity=0", member.url()));
     let [one, other] = urls.map(|url| SqlStore::new(Location::parse(&url, None, None).unwrap()));
     real_time(async {
+        one.make(1.into()).await.unwrap();
         one.open().await.unwrap();
         other.open().await.unwrap();
         let names = ["a", "b", "c"].map(tag);

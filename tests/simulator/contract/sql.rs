@@ -24,6 +24,7 @@ fn sql(database: &Database, statement: &str) -> Vec<Vec<String>> {
 
 async fn open(database: &Database) -> SqlStore {
     let store = SqlStore::new(Location::parse(&database.url(), None, None).unwrap());
+    store.make(1.into()).await.unwrap();
     store.open().await.unwrap();
     store
 }
@@ -130,6 +131,7 @@ fn closing_after_a_cancelled_transaction_folds_sqlites_log_into_the_file() {
     let [file, copy] = ["ids.db", "copy.db"].map(|name| folder.path().join(name));
     real_time(async {
         let store = SqlStore::new(Location::file(&file));
+        store.make(1.into()).await.unwrap();
         store.open().await.unwrap();
         write(&store, &name, &plain(5)).await;
         drop(store.lock(from_ref(&name)).await.unwrap());

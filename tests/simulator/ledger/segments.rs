@@ -5,8 +5,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
-use leafd::registry::records::TAGS;
-use leafd_core::segment::{Kind, Mark, Rows, TagName};
+use leafd_core::segment::{Kind, Rows, TagName};
 
 use super::waste::{self, Waste};
 use crate::parts::Site;
@@ -14,27 +13,16 @@ use crate::parts::link::Link;
 use crate::parts::machine::Way;
 use crate::parts::process::Process;
 
-/// After etcd's last failure a node may go on without the witness for so long, until its probe has succeeded.
-const PROBE: Duration = Duration::from_millis(1200);
-/// A node that has run for so long without a fault has reconnected, and raised the store to its marks.
+/// A node that has run for so long without a fault has compared the store with its marks.
 const RECONNECTION: Duration = Duration::from_secs(4);
 /// A switch holds on every node that reaches the store within so long.
 const SWITCH_SPREADS: Duration = Duration::from_secs(2);
 
 /// How things stood when a transaction got its lock.
 pub struct Beginning {
-    at: Duration,
-    next: u64,
-    /// Read only once the store has been rewound.
-    witness: Mark,
-}
-
-impl Beginning {
-    pub fn now(site: &Site, name: &TagName, rows: &Rows) -> Self {
-        let etcd = site.etcd.as_ref().filter(|_| site.segments.lock().store_rewound.is_some());
-        let witness = etcd.and_then(|etcd| etcd.lock().read(&format!("{TAGS}{name}"))).unwrap_or_default();
-        Self { at: site.world.now(), next: rows.counter(), witness }
-    }
+    pub at: Duration,
+    pub next: u64,
+    pub is_settled: bool,
 }
 
 /// What had been answered when a request began.
@@ -51,10 +39,11 @@ struct Commit {
     values: Range<u64>,
     kind: Option<Kind>,
     acknowledged: bool,
-    /// There is no etcd, or it was failing this process.
-    unwitnessed: bool,
-    /// Earlier commits that a rewind lost, and that this one could not have known of.
-    missed: Vec<usize>,
+    /// It was made in an unsettled store.
+    is_recovery: bool,
+    server: usize,
+    /// Earlier commits that reach above this one's start, and whose nodes have had time to check their marks.
+    attentive: Vec<usize>,
 }
 
 struct Span {
@@ -67,8 +56,8 @@ struct History {
     commits: Vec<Commit>,
     /// In the order they were sent.
     spans: Vec<Span>,
-    /// The tag was lost and made again under another key, by a node that could not have known.
-    rekeyed_unseen: bool,
+    /// Values that etcd had allowed or witnessed, and has forgotten in a restore.
+    unwitnessed: Vec<Range<u64>>,
     /// The highest that the row or the witness has ever been.
     top: u64,
     /// Where admins have asked to raise it to, which is no waste.
@@ -80,8 +69,6 @@ struct History {
 #[derive(Default)]
 pub struct Segments {
     tags: BTreeMap<TagName, History>,
-    pub store_rewound: Option<Duration>,
-    pub etcd_rewound: Option<Duration>,
     /// A tag that the dealer has switched off, and from when until when. Nobody switches it on meanwhile.
     pub switched_off: Option<(TagName, Range<Duration>)>,
 }
@@ -89,76 +76,75 @@ pub struct Segments {
 impl Segments {
     pub fn committed(&mut self, link: &Link, name: &TagName, beginning: &Beginning, rows: &Rows) -> usize {
         let (process, values) = (&link.process, beginning.next..rows.counter());
-        process.world.note(format_args!("{} commits {name} {values:?}, floor {}", process.name, rows.own.floor));
+        process.world.note(format_args!("{} commits {name} {values:?}, floor {}", process.name, rows.own.mark.floor));
         if values.end < values.start {
             process.world.broke(format!("P2: {} lowered {name} in the store: {values:?}", process.name));
         }
         let history = self.tags.entry(name.clone()).or_default();
-        if history.is_new_range(values.end) {
+        if history.is_new_range(values.end) && beginning.is_settled {
             Waste::took_range(process, name);
         }
-        if !values.is_empty() {
+        if !values.is_empty() && beginning.is_settled {
             Waste::moved_counter(process, name);
         }
         history.only_witnessed = (0, process.world.now());
         self.switched_off.take_if(|(off, _)| off == name && !rows.own.disabled);
-        let mut commit = Commit {
+        let since = beginning.at.saturating_sub(RECONNECTION);
+        let last_loss = link.site.past.lock().losses.last().map(|loss| loss.at);
+        let is_attentive = |holder: Arc<Process>| {
+            let calm = holder.is_alive() && !holder.troubled_since(&[Way::Store, Way::Etcd, Way::Disk], since);
+            calm && last_loss.max(Some(holder.state.lock().started)) < Some(since)
+        };
+        let attentive = history.commits.iter().enumerate().filter(|(_, old)| {
+            let holder = || old.process.directory.state.lock().user.upgrade();
+            old.values.end > values.start && holder().is_some_and(is_attentive)
+        });
+        let commit = Commit {
             process: process.clone(),
             began: beginning.at,
+            attentive: attentive.map(|(number, _)| number).collect(),
             values,
             kind: rows.exists().then(|| rows.own.kind.clone()),
             acknowledged: false,
-            unwitnessed: link.site.etcd.is_none()
-                || process.troubled_since(&[Way::Etcd], beginning.at.saturating_sub(PROBE)),
-            missed: Vec::new(),
+            is_recovery: !beginning.is_settled,
+            server: link.database().number,
         };
-        let mut history = self.tags.remove(name).unwrap_or_default();
-        for (number, lost) in history.commits.iter().enumerate() {
-            let rekeyed = lost.kind.as_ref().zip(commit.kind.as_ref()).is_some_and(|(old, new)| old != new);
-            if (rekeyed || lost.values.end > commit.values.start) && self.may_miss(lost, &commit, beginning.witness) {
-                commit.missed.push(number);
-                history.rekeyed_unseen |= rekeyed;
-            }
-        }
         history.commits.push(commit);
-        self.tags.entry(name.clone()).or_insert(history).commits.len() - 1
+        history.commits.len() - 1
     }
 
-    /// The limit: "a rewound database can be missed if the lost range never reached the witness, or the witness
-    /// doesn't answer, and another node reserves before its holder reconnects".
-    fn may_miss(&self, lost: &Commit, new: &Commit, witness: Mark) -> bool {
-        let Some(rewound) = self.store_rewound.filter(|&at| at >= lost.began) else { return false };
-        let lacks = witness.high < lost.values.end || witness.fingerprint.is_none();
-        let never_reached = lacks && (lost.unwitnessed || self.etcd_rewound >= Some(lost.began));
-        let no_answer = new.unwitnessed || self.etcd_rewound >= Some(new.began);
-        let another_node = !Arc::ptr_eq(&lost.process.directory, &new.process.directory);
-
-        let since = new.began.saturating_sub(RECONNECTION);
-        let holder = lost.process.directory.state.lock().user.upgrade();
-        let reconnected = holder.is_some_and(|holder| {
-            let calm = holder.is_alive() && !holder.troubled_since(&[Way::Store, Way::Etcd, Way::Disk], since);
-            calm && rewound.max(holder.state.lock().started) < since
-        });
-        (never_reached || no_answer) && another_node && !reconnected
-    }
-
-    pub fn witnessed(&mut self, process: &Process, name: &TagName, high: u64) {
+    pub fn witnessed(&mut self, site: &Site, process: &Process, name: &TagName, high: u64) {
         let history = self.tags.entry(name.clone()).or_default();
         if history.is_new_range(high) {
             let (count, since) = &mut history.only_witnessed;
-            (*count, *since) = (if self.etcd_rewound >= Some(*since) { 1 } else { *count + 1 }, process.world.now());
+            (*count, *since) =
+                (if site.past.lock().etcd_rewound >= Some(*since) { 1 } else { *count + 1 }, process.world.now());
             waste::check(*count <= waste::MOST_RANGES, process, name, "no commit follows the witness");
         }
+    }
+
+    pub fn etcd_forgot(&mut self, name: &TagName, values: Range<u64>) {
+        self.tags.entry(name.clone()).or_default().unwitnessed.push(values);
+    }
+
+    /// No tag has ever had more IDs reserved than this.
+    pub fn highest(&self) -> u64 {
+        self.tags.values().map(|history| history.top).max().unwrap_or(0)
     }
 
     pub fn will_raise(&mut self, name: &TagName, above: u64) {
         self.tags.entry(name.clone()).or_default().raises.insert(above + 1);
     }
 
-    pub fn acknowledged(&mut self, name: &TagName, commit: usize) {
+    pub fn acknowledged(&mut self, site: &Site, name: &TagName, commit: usize) {
         let commit = &mut self.tags.get_mut(name).unwrap().commits[commit];
         commit.acknowledged = true;
-        Waste::answered(&commit.process, name, &commit.values);
+        Waste::answered(
+            &commit.process,
+            name,
+            if commit.is_recovery { &(0..0) } else { &commit.values },
+            site.past.lock().last_upset,
+        );
     }
 
     pub fn before(&self, process: &Process, name: &TagName) -> Before {
@@ -167,7 +153,15 @@ impl Segments {
     }
 
     /// Positions stand for IDs: under one kind and key, each is one ID.
-    pub fn sent(&mut self, process: &Arc<Process>, name: &TagName, kind: &Kind, span: Range<u64>, before: Before) {
+    pub fn sent(
+        &mut self,
+        site: &Site,
+        process: &Arc<Process>,
+        name: &TagName,
+        kind: &Kind,
+        span: Range<u64>,
+        before: Before,
+    ) {
         let (world, node) = (&process.world, &process.name);
         let (first, last) = (kind.value(span.start), kind.value(span.end - 1));
         world.note(format_args!("{node} sends {name} {first}..={last}"));
@@ -176,7 +170,7 @@ impl Segments {
 
         let is_off =
             |(off, during): &(TagName, Range<Duration>)| off == name && world.now() > during.start + SWITCH_SPREADS;
-        if self.switched_off.as_ref().is_some_and(is_off) && process.is_calm_for(SWITCH_SPREADS) {
+        if self.switched_off.as_ref().is_some_and(is_off) && site.is_calm_for(process, SWITCH_SPREADS) {
             world.broke(format!("Switch: {node} sent {name} {first}..={last}, though it is switched off"));
         }
 
@@ -191,7 +185,7 @@ impl Segments {
                 return world.broke(format!("P2: {node} sent {name} {first}..={last}, which it had not committed"));
             };
             let end = rest.end.min(kind.position(history.commits[commit].values.end));
-            if let Err(promise) = history.add(Span { positions: rest.start..end, commit }, before) {
+            if let Err(promise) = history.add(site, Span { positions: rest.start..end, commit }, before) {
                 return world.broke(format!("{promise}, and then {node} sent {name} {first}..={last}"));
             }
             rest.start = end;
@@ -219,37 +213,51 @@ impl History {
         high > before.max(1) && !self.raises.contains(&high)
     }
 
-    fn add(&mut self, new: Span, before: Before) -> Result<(), String> {
+    fn add(&mut self, site: &Site, new: Span, before: Before) -> Result<(), String> {
         let commit = &self.commits[new.commit];
-        let world = &commit.process.world;
         for (index, old) in self.spans.iter().enumerate() {
             let other = &self.commits[old.commit];
-            let broken = |promise| Err(format!("{promise}: {} sent positions {:?}", other.process.name, old.positions));
-            if other.kind != commit.kind {
-                if !self.rekeyed_unseen {
-                    return broken("P1, under another key");
-                }
+            let (first, second) = (old.commit.min(new.commit), old.commit.max(new.commit));
+            let (promise, limit) = if other.kind != commit.kind {
+                let has_resumed = site.past.lock().has_resumed.then_some("an operator's word, on a lost key");
+                ("P1, under another key", self.limit(site, first, second, false).or(has_resumed))
             } else if old.positions.start < new.positions.end && new.positions.start < old.positions.end {
-                if !commit.missed.contains(&old.commit) && !other.missed.contains(&new.commit) {
-                    return broken("P1");
-                }
+                ("P1", self.limit(site, first, second, true))
             } else if commit.kind == Some(Kind::Strict)
                 && index < before.spans
                 && new.positions.start < old.positions.end
             {
-                // What was left over from one commit is sent on the strength of this process's later ones, so a miss
-                // between any of those and the other node's, either way round, breaks the order.
-                let later = self.commits.iter().enumerate().skip(new.commit);
-                let mut own = later.filter(|(_, later)| Arc::ptr_eq(&later.process, &commit.process));
-                if !own.any(|(number, later)| later.missed.contains(&old.commit) || other.missed.contains(&number)) {
-                    return broken("P3, across nodes");
-                }
+                // What was left over from one commit is sent on the strength of this process's later ones.
+                let mut later =
+                    self.commits[new.commit..].iter().filter(|it| Arc::ptr_eq(&it.process, &commit.process));
+                let is_split = site.past.lock().two_primaries.is_some() && later.any(|it| it.server != other.server);
+                let split = is_split.then_some("two primaries, for the order of a strict tag");
+                ("P3, across nodes", self.limit(site, first, second, false).or(split))
             } else {
                 continue;
-            }
-            world.excuse("store rewound unseen");
+            };
+            site.world.excuse(
+                limit.ok_or_else(|| format!("{promise}: {} sent positions {:?}", other.process.name, old.positions))?,
+            );
         }
         self.spans.push(new);
         Ok(())
+    }
+
+    /// Why the second commit may not have known of the first.
+    fn limit(&self, site: &Site, first: usize, second: usize, overlaps: bool) -> Option<&'static str> {
+        let (lost, new, past) = (&self.commits[first], &self.commits[second], site.past.lock());
+        past.losses_of(lost.began).next().filter(|_| !Arc::ptr_eq(&lost.process.directory, &new.process.directory))?;
+        // A second primary keeps out of the first's allowances only while etcd remembers which of them is which.
+        let is_forgotten = |values: &Range<u64>| values.start < lost.values.end.max(new.values.end);
+        if self.unwitnessed.iter().any(is_forgotten) || past.etcd_rewound.is_some() && past.two_primaries.is_some() {
+            return Some("etcd and the store rolled back together");
+        }
+        if past.put_back_rows(lost.began).is_some() && !(overlaps && new.attentive.contains(&first)) {
+            return Some("old rows put back, unseen");
+        }
+        // A new counter skips only for a day.
+        let is_early = (past.has_resumed && past.has_far_clock).then_some("a wrong clock, after an operator's word");
+        past.missed_node(lost.began, site.etcd.is_some()).or(is_early)
     }
 }

@@ -8,8 +8,12 @@ use std::time::Duration;
 use leafd_core::snowflake::{Parts, Record};
 use leafd_core::{Options, Time, Token};
 
+use crate::parts::Site;
 use crate::parts::machine::Way;
 use crate::parts::process::Process;
+
+/// The longest that one report takes.
+const REPORT: Duration = Duration::from_secs(10);
 
 /// One owner's hold on one worker, as the registry has recorded it.
 struct Tenure {
@@ -24,11 +28,12 @@ struct Tenure {
 #[derive(Default)]
 pub struct Snowflakes {
     tenures: Vec<Tenure>,
-    /// Pairs of tenures that overlap, the earlier first, and whether a limit excuses it.
-    overlaps: BTreeMap<(usize, usize), bool>,
+    /// Pairs of tenures that overlap, the earlier first, and the limit that excuses it.
+    overlaps: BTreeMap<(usize, usize), Option<&'static str>>,
     /// Who has used each tick of each worker, under which tenure, and the runs of IDs.
     ticks: BTreeMap<(u32, Time), Vec<Use>>,
-    pub registry_rewound: Option<Duration>,
+    /// With etcd, each copy of a worker's record that the store has taken: when, and how far it reached.
+    copies: BTreeMap<u32, Vec<(Duration, Time)>>,
 }
 
 struct Use {
@@ -39,7 +44,31 @@ struct Use {
 }
 
 impl Snowflakes {
-    pub fn recorded(&mut self, process: &Process, worker: u32, record: &Record) {
+    pub fn copied(&mut self, site: &Site, worker: u32, record: &Record) {
+        self.copies.entry(worker).or_default().push((site.world.now(), record.until));
+    }
+
+    /// Why `process` may not have known of a tenure.
+    fn missed(&self, site: &Site, process: &Process, lost: &Tenure, is_claim: bool) -> Option<&'static str> {
+        let (past, now) = (site.past.lock(), site.world.now());
+        if site.etcd.is_none() {
+            past.losses_of(lost.written).next()?;
+            let put_back = past.put_back_rows(lost.written).map(|_| "old rows put back, unseen");
+            let has_resumed = past.has_resumed.then_some("an operator's word that a node is gone");
+            return put_back.or(past.missed_node(lost.written, false)).or(has_resumed);
+        }
+        let asked = process.state.lock().read_grants.filter(|&at| now < at + REPORT).unwrap_or(now);
+        let mut copies = self.copies.get(&lost.worker).into_iter().flatten();
+        let is_copied =
+            copies.any(|&(at, until)| until >= lost.until && at < asked && past.losses_of(at).next().is_none());
+        // A node extends a grant that has not ended even while the store is silent.
+        let could_read =
+            is_claim || !process.troubled_since(&[Way::Store], now.saturating_sub(REPORT)) && past.losses.is_empty();
+        let is_lost = past.etcd_rewound >= Some(lost.written) && !(is_copied && could_read);
+        is_lost.then_some("etcd and the store rolled back together")
+    }
+
+    pub fn recorded(&mut self, site: &Site, process: &Process, worker: u32, record: &Record) {
         let now = process.world.now();
         let Some(node) = process.directory.state.lock().node().cloned() else { return };
         if node.id != record.owner {
@@ -68,8 +97,8 @@ impl Snowflakes {
 
         for (index, other) in self.tenures.iter().enumerate() {
             if index != number && other.worker == worker && other.from < until && from < other.until {
-                // The limit: "a rewound registry can be missed if a worker is claimed before its owner reports again".
-                self.overlaps.entry(pair(index, number)).or_insert(self.registry_rewound >= Some(other.written));
+                let limit = self.missed(site, process, other, same.is_none());
+                self.overlaps.entry(pair(index, number)).or_insert(limit);
             }
         }
     }
@@ -83,6 +112,7 @@ impl Snowflakes {
     /// `ids` are of one tick.
     pub fn sent(
         &mut self,
+        site: &Site,
         process: &Arc<Process>,
         options: &Options,
         node: Token,
@@ -107,6 +137,8 @@ impl Snowflakes {
             let mut directory = process.directory.state.lock();
             if ids.start <= before.0 && before.1 == directory.resets {
                 world.broke(format!("P3: {what} after {}", before.0));
+            } else if ids.start <= directory.before_reset {
+                world.excuse("a wrong clock that was trusted, for the order of snowflake IDs");
             }
             directory.snowflake = directory.snowflake.max((ids.end - 1, time));
             directory.served_cut_off = directory.served_cut_off.max(cut_off.then(|| world.now()));
@@ -117,7 +149,7 @@ impl Snowflakes {
         let new = Use { process: process.clone(), tenure, ids: ids.clone() };
         for old in self.ticks.get(&(worker.0, time)).into_iter().flatten() {
             if !Arc::ptr_eq(&old.process, process) || old.ids.start < ids.end && ids.start < old.ids.end {
-                match self.limit(old, &new) {
+                match self.limit(site, old, &new) {
                     Some(limit) => world.excuse(limit),
                     None => world.broke(format!("P1: {what}, and {} sent {:?}", old.process.name, old.ids)),
                 }
@@ -126,10 +158,10 @@ impl Snowflakes {
         self.ticks.entry((worker.0, time)).or_default().push(new);
     }
 
-    fn limit(&self, old: &Use, new: &Use) -> Option<&'static str> {
+    fn limit(&self, site: &Site, old: &Use, new: &Use) -> Option<&'static str> {
         let (one, other) = old.tenure.zip(new.tenure)?;
         if one != other {
-            return self.overlaps.get(&pair(one, other))?.then_some("registry rewound unseen");
+            return *self.overlaps.get(&pair(one, other))?;
         }
         if Arc::ptr_eq(&old.process.directory, &new.process.directory) {
             return None;
@@ -137,8 +169,14 @@ impl Snowflakes {
         // The limits: "a block-level clone started while cut off", and "every copy is rolled back together".
         let twins = [old, new].map(|twin| twin.process.directory.state.lock().clone());
         let cloned = twins.iter().filter_map(|twin| twin.cloned).min();
-        let unseen = twins.iter().map(|twin| twin.served_cut_off).chain([self.registry_rewound]).max()?;
-        (cloned.is_some() && unseen >= cloned).then_some("clone unseen")
+        let past = site.past.lock();
+        let registry_rewound = if site.etcd.is_some() {
+            past.etcd_rewound
+        } else {
+            past.losses.last().map(|loss| loss.at).max(past.two_primaries)
+        };
+        let unseen = twins.iter().map(|twin| twin.served_cut_off).chain([registry_rewound]).max()?;
+        (cloned.is_some() && unseen >= cloned).then_some("a block-level clone")
     }
 }
 

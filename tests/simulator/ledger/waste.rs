@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
+use std::time::Duration;
 
 use leafd_core::segment::TagName;
 
@@ -17,8 +18,8 @@ const MOST_UNUSED: u32 = 40;
 pub struct Waste {
     since_an_answer: BTreeMap<TagName, u32>,
     since_an_id: BTreeMap<TagName, u32>,
-    /// The ends of those that lie above the mark on its disk.
-    unsaved: BTreeMap<TagName, BTreeSet<u64>>,
+    /// The ends of those that lie above the mark on its disk, and when each was answered.
+    unsaved: BTreeMap<TagName, BTreeSet<(u64, Duration)>>,
 }
 
 impl Waste {
@@ -33,15 +34,16 @@ impl Waste {
         check(count <= MOST_UNUSED, process, name, "it sends none of the IDs");
     }
 
-    /// A commit that has moved the counter over `values` has been answered.
-    pub fn answered(process: &Process, name: &TagName, values: &Range<u64>) {
+    /// A commit that has moved the counter over `values` has been answered. Each settling may cost a range, so
+    /// only those since `last_upset` count.
+    pub fn answered(process: &Process, name: &TagName, values: &Range<u64>, last_upset: Option<Duration>) {
         let saved = process.directory.state.lock().durable.marks.get(name).map_or(0, |mark| mark.high);
         let count = {
             let waste = &mut process.state.lock().waste;
             waste.since_an_answer.clear();
             let ends = waste.unsaved.entry(name.clone()).or_default();
-            ends.extend((!values.is_empty()).then_some(values.end));
-            ends.retain(|&end| end > saved);
+            ends.extend((!values.is_empty()).then_some((values.end, process.world.now())));
+            ends.retain(|&(end, at)| end > saved && Some(at) > last_upset);
             ends.len() as u32
         };
         // The contract tests commit without a node, and so have no marks.

@@ -32,6 +32,10 @@ pub struct State {
     /// The highest snowflake ID sent since the used time was last reset, and its time.
     pub snowflake: (u64, Time),
     pub resets: u32,
+    /// The highest that was sent before that.
+    pub before_reset: u64,
+    /// Its node has taken a new name.
+    pub has_renamed: bool,
     /// For a block-level copy, when it was taken.
     pub cloned: Option<Duration>,
     /// When it last served snowflake IDs on a saved grant, having failed to report.
@@ -70,11 +74,11 @@ impl Directory {
         if !kept {
             return process.world.dealt("unsynced write lost", format_args!("{}", process.name));
         }
-        if let (Some(old), Some(new)) = (state.node(), &changes.node)
-            && old.id != new.worker.id
-            && may_reset(process, old.used)
-        {
-            process.world.excuse("used time reset");
+        let renamed = state.node().zip(changes.node.as_ref()).filter(|(old, new)| old.id != new.worker.id);
+        let used = renamed.map(|(old, _)| old.used);
+        state.has_renamed |= used.is_some();
+        if used.is_some_and(|used| may_reset(process, used)) {
+            state.before_reset = state.before_reset.max(state.snowflake.0);
             (state.snowflake, state.resets) = (Default::default(), state.resets + 1);
         }
         state.durable.apply(changes);

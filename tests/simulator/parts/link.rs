@@ -81,7 +81,9 @@ impl Link {
         match self.weather() {
             Weather::Slow => Fate::Delayed,
             Weather::SlowAt(slow) if slow == what => Fate::Delayed,
-            Weather::ReadOnly if ["write", "commit", "swap", "announce", "withdraw"].contains(&what) => Fate::Lost,
+            Weather::ReadOnly if ["make", "write", "commit", "swap", "announce", "withdraw"].contains(&what) => {
+                Fate::Lost
+            }
             Weather::CommitsFail if what == "commit" => Fate::Lost,
             Weather::CommitsUnanswered if what == "commit" => Fate::Unanswered,
             Weather::Cut => Fate::Lost,

@@ -32,6 +32,14 @@ pub enum Weather {
     CommitsUnanswered,
 }
 
+#[derive(Clone, Copy, Debug)]
+pub enum Detour {
+    /// A primary that has been replaced, by its place in the list.
+    OldPrimary(usize),
+    /// Another server with the same rows.
+    OtherMember,
+}
+
 /// How far the wall clock is from true time.
 #[derive(Clone, Copy, Default)]
 struct Error {
@@ -51,6 +59,8 @@ pub struct Machine {
     error: Mutex<Error>,
     /// For each [`Way`], and until when.
     weather: Mutex<[(Weather, Duration); 3]>,
+    /// Where its store's address leads, if not to the primary, and until when.
+    pub detour: Mutex<Option<(Detour, Duration)>>,
 }
 
 impl Machine {
@@ -80,5 +90,6 @@ impl Machine {
     pub fn heal(&self, now: Duration) {
         self.set_clock(now, 0);
         *self.weather.lock() = Default::default();
+        *self.detour.lock() = None;
     }
 }

@@ -19,7 +19,7 @@ use crate::ledger::Waste;
 use crate::world::World;
 
 /// Covers the longest pause between retries, and a round of pairing.
-const RECOVERY: Duration = Duration::from_millis(1500);
+pub const RECOVERY: Duration = Duration::from_millis(1500);
 
 #[derive(Clone, Copy, Debug)]
 pub enum Blow {
@@ -60,6 +60,10 @@ pub struct State {
     /// It has begun a write to its disk.
     pub has_written: bool,
     pub waste: Waste,
+    /// The nodes that had a lease in the store when it last looked.
+    pub saw_alive: Vec<String>,
+    /// When it last read the store's copies of the grants.
+    pub read_grants: Option<Duration>,
     suspended: Duration,
     tasks: Vec<AbortHandle>,
 }
@@ -100,6 +104,7 @@ impl Process {
     }
 
     pub fn end(&self, blow: Blow) {
+        self.world.dead.lock().insert(self.name.clone());
         let mut state = self.state.lock();
         state.death = Some(blow);
         state.tasks.drain(..).for_each(|task| task.abort());

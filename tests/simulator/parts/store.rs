@@ -6,15 +6,19 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use leafd::registry::Registry;
-use leafd::store::{Access, Store, Transaction, WRITE_BATCH};
+use leafd::registry::records::{FORMAT_KEY, ROLL, STORE_ID};
+use leafd::registry::{Change, Registry, Swap};
+use leafd::store::{Access, Store, Transaction, View, WRITE_BATCH};
 use leafd::waiting::within;
-use leafd_core::Fault;
+use leafd_core::records::{Entry, FORMAT};
 use leafd_core::segment::{Rows, TagName};
+use leafd_core::settling::{Roll, Run};
+use leafd_core::{Fault, Token};
+use parking_lot::{MappedMutexGuard, MutexGuard};
 use tokio::time::{Instant, timeout};
 
 use super::link::Link;
-use super::machine::{Way, Weather};
+use super::machine::{Detour, Way, Weather};
 use super::process::Blow;
 use super::registry::Table;
 use crate::ledger::Beginning;
@@ -33,8 +37,21 @@ pub struct Contents {
     pub registry: Table,
 }
 
+impl Contents {
+    pub fn make(&mut self, id: Token, format: u32) {
+        self.registry.set(STORE_ID, &id);
+        self.registry.set(FORMAT_KEY, &format);
+    }
+
+    pub fn id(&self) -> Option<Token> {
+        self.registry.read(STORE_ID)
+    }
+}
+
+/// One run of one server.
 #[derive(Default)]
 pub struct Database {
+    pub number: usize,
     pub contents: Contents,
     /// The transaction that holds each tag, and when the server will end it.
     pub locks: BTreeMap<TagName, (u64, Duration)>,
@@ -42,6 +59,14 @@ pub struct Database {
 }
 
 impl Database {
+    pub fn new(number: usize, contents: Contents) -> Self {
+        Self { number, contents, ..Self::default() }
+    }
+
+    pub fn run(&self) -> Run {
+        Run((self.number as u64).into())
+    }
+
     fn rows(&self, name: &TagName) -> Rows {
         self.contents.tags.get(name).cloned().unwrap_or_default()
     }
@@ -55,8 +80,54 @@ impl Database {
     }
 }
 
+impl Link {
+    fn detour(&self) -> Option<Detour> {
+        self.process.machine.detour.lock().filter(|(_, until)| self.site.world.now() < *until).map(|(detour, _)| detour)
+    }
+
+    /// The server that the machine's address for the store leads to.
+    pub fn database(&self) -> MappedMutexGuard<'_, Database> {
+        match self.detour() {
+            Some(Detour::OldPrimary(number)) => MutexGuard::map(self.site.databases.lock(), |all| &mut all[number]),
+            _ => self.site.database(),
+        }
+    }
+
+    fn run(&self) -> Run {
+        let database = self.database();
+        if let Some(Detour::OtherMember) = self.detour() {
+            Run((!database.number as u64).into())
+        } else {
+            database.run()
+        }
+    }
+
+    fn look(&self) -> View {
+        let (run, database) = (self.site.has_runs.then(|| self.run()), self.database());
+        View {
+            id: database.contents.id(),
+            run,
+            roll: database.contents.registry.read::<Roll>(ROLL).map(Entry::from),
+            stride: None,
+        }
+    }
+
+    /// A call that fails while the store has no tables. etcd needs none.
+    pub async fn on_tables<T: Send>(
+        &self,
+        what: &'static str,
+        effect: impl Fn(&Self) -> T + Send + 'static,
+    ) -> Result<T, Fault> {
+        let has_tables = |link: &Self| link.way == Way::Etcd || link.database().contents.registry.has(STORE_ID);
+        let answer = self.call(what, move |link| has_tables(link).then(|| effect(link))).await?;
+        answer.ok_or_else(|| Fault::Unavailable("no such table".into()))
+    }
+}
+
 struct Lock {
     link: Link,
+    /// It ends with the run, and when the machine's address leads elsewhere.
+    run: Run,
     names: Vec<TagName>,
     number: u64,
     beginnings: Vec<Beginning>,
@@ -66,7 +137,8 @@ struct Lock {
 impl Lock {
     /// Takes all the locks or none.
     fn take(link: &Link, names: &[TagName]) -> Option<(Self, Vec<Rows>)> {
-        let (now, mut database) = (link.site.world.now(), link.site.database.lock());
+        let (now, run) = (link.site.world.now(), link.run());
+        let mut database = link.database();
         if names.iter().any(|name| database.holder(name, now).is_some()) {
             return None;
         }
@@ -74,14 +146,21 @@ impl Lock {
         let (number, rows) = (database.transactions, Vec::from_iter(names.iter().map(|name| database.rows(name))));
         database.locks.extend(names.iter().map(|name| (name.clone(), (number, now + IDLE_LIMIT))));
         drop(database);
-        let beginnings = names.iter().zip(&rows).map(|(name, rows)| Beginning::now(&link.site, name, rows)).collect();
-        Some((Self { link: link.clone(), names: names.into(), number, beginnings, written: Vec::new() }, rows))
+        let is_settled = !link.site.has_runs || link.look().roll.is_none_or(|roll| roll.value.run == Some(run));
+        let beginnings = rows.iter().map(|rows| Beginning { at: now, next: rows.counter(), is_settled }).collect();
+        Some((Self { link: link.clone(), run, names: names.into(), number, beginnings, written: Vec::new() }, rows))
+    }
+
+    fn is_held(&self) -> bool {
+        let (run, database) = (self.link.run(), self.link.database());
+        let now = self.link.site.world.now();
+        run == self.run && self.names.iter().all(|name| database.holder(name, now) == Some(self.number))
     }
 
     /// Says whether they were still held.
     fn release(&self) -> bool {
-        let (site, mut database) = (&self.link.site, self.link.site.database.lock());
-        let held = self.names.iter().all(|name| database.holder(name, site.world.now()) == Some(self.number));
+        let (site, held) = (&self.link.site, self.is_held());
+        let mut database = self.link.database();
         if held {
             database.locks.retain(|_, (number, _)| *number != self.number);
             site.unlocked.notify_waiters();
@@ -94,8 +173,8 @@ impl Lock {
         let site = &self.link.site;
         let mut numbers = Vec::new();
         for ((name, beginning), rows) in self.names.iter().zip(&self.beginnings).zip(&self.written) {
-            if site.database.lock().rows(name) != *rows {
-                site.database.lock().contents.tags.insert(name.clone(), rows.clone());
+            if self.link.database().rows(name) != *rows {
+                self.link.database().contents.tags.insert(name.clone(), rows.clone());
             }
             numbers.push(site.segments.lock().committed(&self.link, name, beginning, rows));
         }
@@ -116,6 +195,11 @@ impl Drop for Lock {
 
 #[async_trait]
 impl Transaction for Lock {
+    async fn view(&mut self) -> Result<View, Fault> {
+        let view = self.link.view().await?;
+        if self.is_held() && view.run.is_none_or(|run| run == self.run) { Ok(view) } else { Err(ended(&self.link)) }
+    }
+
     async fn write(&mut self, rows: &[Rows]) -> Result<(), Fault> {
         assert_eq!(rows.len(), self.names.len());
         self.written = rows.to_vec();
@@ -125,16 +209,20 @@ impl Transaction for Lock {
     async fn commit(self: Box<Self>) -> Result<(), Fault> {
         let (link, names, lock) = (self.link.clone(), self.names.clone(), Arc::<Self>::from(self));
         let Some(numbers) = link.call("commit", move |_| lock.release().then(|| lock.apply())).await? else {
-            link.process.trouble(Way::Store, Duration::ZERO);
-            return Err(Fault::Unavailable("the server has ended the transaction".into()));
+            return Err(ended(&link));
         };
         for (name, number) in names.iter().zip(numbers) {
-            link.site.segments.lock().acknowledged(name, number);
+            link.site.segments.lock().acknowledged(&link.site, name, number);
         }
         Ok(())
     }
 
     async fn abandon(self: Box<Self>) {}
+}
+
+fn ended(link: &Link) -> Fault {
+    link.process.trouble(Way::Store, Duration::ZERO);
+    Fault::Unavailable("the server has ended the transaction".into())
 }
 
 #[async_trait]
@@ -144,7 +232,44 @@ impl Store for Link {
     }
 
     async fn open(&self) -> Result<Access, Fault> {
-        self.call("open", |_| Access::Full).await
+        let unmade = Access::Unmade { has_leaf_table: false };
+        self.call("open", move |link| link.database().contents.id().map_or(unmade, |_| Access::Full)).await
+    }
+
+    async fn make(&self, id: Token) -> Result<(), Fault> {
+        self.call("make", move |link| {
+            let mut database = link.database();
+            if database.contents.id().is_none() {
+                database.contents.make(id, FORMAT);
+                if database.number > 0 {
+                    link.site.world.broke(format!("P1: {} made the store again", link.process.name));
+                }
+            }
+        })
+        .await
+    }
+
+    fn shares_leafs_table(&self) -> bool {
+        false
+    }
+
+    async fn view(&self) -> Result<View, Fault> {
+        self.on_tables("view", Self::look).await
+    }
+
+    async fn swap_during(&self, run: Option<Run>, changes: &[Change]) -> Result<Swap, Fault> {
+        let changes = changes.to_vec();
+        let swap = move |link: &Self| run.is_none_or(|run| run == link.run()).then(|| link.swap_now(&changes));
+        self.on_tables("swap", swap).await?.ok_or_else(|| Fault::Unsettled("another run".into()))
+    }
+
+    async fn marked_names(&self) -> Result<Vec<TagName>, Fault> {
+        self.on_tables("names", |link| {
+            let database = link.database();
+            let marked = database.contents.tags.iter().filter(|(_, rows)| rows.exists() || rows.own.mark.high > 1);
+            marked.map(|(name, _)| name.clone()).collect()
+        })
+        .await
     }
 
     async fn lock(&self, names: &[TagName]) -> Result<(Box<dyn Transaction + '_>, Vec<Rows>), Fault> {
@@ -153,7 +278,7 @@ impl Store for Link {
         let (lock, rows) = within(LOCK_LIMIT, async {
             loop {
                 let (unlocked, wanted) = (self.site.unlocked.notified(), names.to_vec());
-                if let Some(taken) = self.call("lock", move |link| Lock::take(link, &wanted)).await? {
+                if let Some(taken) = self.on_tables("lock", move |link| Lock::take(link, &wanted)).await? {
                     return Ok(taken);
                 }
                 if names.len() > 1 && began.elapsed() >= BATCH_WAIT {
@@ -171,15 +296,15 @@ impl Store for Link {
 
     async fn read(&self, names: &[TagName]) -> Result<Vec<Rows>, Fault> {
         let names = names.to_vec();
-        self.call("read", move |link| names.iter().map(|name| link.site.database.lock().rows(name)).collect()).await
+        self.on_tables("read", move |link| names.iter().map(|name| link.database().rows(name)).collect()).await
     }
 
     async fn names(&self) -> Result<Vec<TagName>, Fault> {
-        self.call("names", |link| link.site.database.lock().names()).await
+        self.on_tables("names", |link| link.database().names()).await
     }
 
     async fn count(&self) -> Result<u64, Fault> {
-        self.call("count", |link| link.site.database.lock().names().len() as u64).await
+        self.on_tables("count", |link| link.database().names().len() as u64).await
     }
 
     async fn other_spelling(&self, name: &TagName) -> Result<Option<String>, Fault> {
@@ -188,11 +313,11 @@ impl Store for Link {
     }
 
     async fn digest(&self) -> Result<i64, Fault> {
-        self.call("digest", |link| {
+        self.on_tables("digest", |link| {
             let mut hasher = DefaultHasher::new();
-            for (name, rows @ Rows { own, .. }) in &link.site.database.lock().contents.tags {
+            for (name, rows @ Rows { own, .. }) in &link.database().contents.tags {
                 let settings = (own.kind.to_json(), rows.step(), rows.description(), own.rate, own.disabled);
-                (name, rows.exists(), settings, own.floor).hash(&mut hasher);
+                (name, rows.exists(), settings, own.mark.floor).hash(&mut hasher);
             }
             hasher.finish() as i64
         })
