@@ -45,13 +45,17 @@ pub enum Error {
     Io(#[from] io::Error),
 }
 
-/// Serves until `shutdown` resolves.
+/// Serves until `shutdown` resolves, or the data directory is taken away. After an error the process must end.
 pub async fn run(settings: &Settings, shutdown: impl Future<Output = ()>) -> Result<(), Error> {
     // Every setting is checked before anything is made.
     let (passwords, tls, etcd, location) =
         (settings.passwords()?, settings.tls()?, settings.etcd()?, settings.location()?);
     settings.options(settings.listen)?;
-    let (directory, saved) = Directory::open(&settings.data_dir()?)?;
+    let data_dir = settings.data_dir()?;
+    if !settings.names_data_dir() {
+        Directory::create_with_parents(&data_dir)?;
+    }
+    let (directory, saved) = Directory::open(&data_dir)?;
     let mut state = saved.node.clone().unwrap_or_default();
     let past = state.store.clone();
     if past.adopted && settings.adopt {
@@ -92,6 +96,9 @@ pub async fn run(settings: &Settings, shutdown: impl Future<Output = ()>) -> Res
     let mut hangups = signal(SignalKind::hangup())?;
     let serving = async {
         node.started().await.map_err(refused)?;
+        if let Err(error) = directory.accept().await {
+            tracing::warn!("can't write to the data directory: {error}");
+        }
         if node.peers.list().is_empty() && !node.env.options.has_etcd {
             tracing::info!("standalone: this node counts apart from any that doesn't share its store");
         }
@@ -108,10 +115,15 @@ pub async fn run(settings: &Settings, shutdown: impl Future<Output = ()>) -> Res
     let outcome: Result<(), Error> = tokio::select! {
         outcome = serving => outcome,
         () = shutdown => Ok(()),
+        // No orderly stop: it would go on serving, and closing the embedded store would write over a restored one.
+        loss = directory.watch() => return Err(loss.into()),
     };
 
     node.begin_stop();
-    let _ = tokio::time::timeout(DRAIN, gateway.drain()).await;
+    tokio::select! {
+        _ = tokio::time::timeout(DRAIN, gateway.drain()) => directory.check().await?,
+        loss = directory.watch() => return Err(loss.into()),
+    }
     node.stop().await;
     outcome?;
     directory.close().await?;

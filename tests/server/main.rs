@@ -8,6 +8,7 @@ mod accounts;
 mod buffer;
 mod clocks;
 mod crashes;
+mod directories;
 mod formats;
 mod galera;
 mod import;
