@@ -137,6 +137,9 @@ impl Settler {
         let mut look = match self.look().await? {
             Ok(look) => look,
             Err((seat, view)) => {
+                if view.run.is_some() && self.shard.membership.state.lock().status == Status::Unchecked {
+                    self.announce().await?;
+                }
                 let has_roll = upgrade.step(&self.shard, &seat, &view).await?;
                 self.publish(if has_roll { Status::Unchecked } else { Status::Unguarded });
                 return Ok(has_roll);

@@ -36,7 +36,8 @@ impl Grants<'_> {
     pub async fn read(&self, worker: WorkerId, has_ended: bool) -> Result<Answer, Fault> {
         let (shard, key) = (self.0, format!("{WORKERS}{worker}"));
         if shard.witness.is_none() {
-            self.on_the_roll().await?;
+            // Even an unsettled store can show that another process has reported under this node's name.
+            let _ = self.on_the_roll().await;
         } else {
             let copy = async {
                 let Some(copies) = self.copies()? else { return Ok(None) };

@@ -1,6 +1,7 @@
 //! Runs production nodes on virtual time, against simulated stores, registries, disks and clocks, with every
 //! choice drawn from one seed. `scripts/simulate` runs more seeds, replays one, or takes safeguards away.
 
+mod allowances;
 mod client;
 mod clones;
 mod cluster;
@@ -101,8 +102,9 @@ fn the_promises_hold() {
     }
     println!("{:>12} seeds reached an excuse", total.with_excuse);
     assert_eq!(failures, 0);
+    // With room for chance in a short run.
+    assert!(total.with_excuse < count / 50 + if count < 10_000 { 10 } else { 0 }, "too many seeds reached an excuse");
     if count >= SEEDS {
-        assert!(total.with_excuse * 50 < count, "2% of the seeds or more reached an excuse");
         assert_eq!(Vec::from_iter(total.faults.into_keys()), FAULTS);
         assert_eq!(Vec::from_iter(total.ids.into_keys()), ["plain", "scrambled", "snowflake", "strict", "strided"]);
     }

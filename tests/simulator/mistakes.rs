@@ -30,7 +30,6 @@ pub async fn start_with_other_settings(cluster: &Arc<Cluster>, place: usize) {
             (Site::new(world.clone(), false, true), Options { shared_store, registry, has_etcd: false, ..usual })
         }
     };
-    *dead.machine.detour.lock() = None;
     let (process, parts) = cluster.boot(place, dead.machine.clone(), dead.directory.clone(), &site);
     world.dealt("start with other settings", format_args!("{} with {options:?}", process.name));
 

@@ -98,6 +98,11 @@ impl World {
         outcome.broken.is_none()
     }
 
+    /// For a run that is meant to be long.
+    pub fn forget_steps(&self) {
+        self.outcome.lock().steps = 0;
+    }
+
     pub fn dealt(&self, fault: &'static str, detail: fmt::Arguments) {
         self.note(format_args!("FAULT {fault}: {detail}"));
         *self.outcome.lock().faults.entry(fault).or_default() += 1;

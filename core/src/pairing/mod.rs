@@ -108,6 +108,8 @@ impl From<Fault> for Objection {
 pub struct Pairing {
     options: Options,
     saved: StoreState,
+    /// Format 1 saved only the cluster, which names a store whether or not this node could read its id.
+    inferred_id: Option<Token>,
     /// The cluster that last admitted this node, and whether that was in the registry that it has now.
     cluster: Option<Cluster>,
     same_registry: bool,
@@ -123,10 +125,11 @@ impl Pairing {
         saved.adopted &= options.adopt;
         options.adopt &= !saved.adopted;
         saved.embedded_store_is_copy |= saved.has_embedded_store && node.worker.is_copy(directory_id);
-        // Format 1 saved only the cluster.
-        saved.store_id = saved.store_id.or(node.worker.cluster.as_ref().and_then(|cluster| cluster.store));
+        let has_served = saved.shared_store.is_some() || saved.has_embedded_store;
+        let inferred_id = node.worker.cluster.as_ref().and_then(|cluster| cluster.store).filter(|_| has_served);
         let mut pairing = Self {
             saved,
+            inferred_id,
             cluster: node.worker.cluster.clone(),
             same_registry: options.is_registry_of(&node.worker),
             adopting: options.adopt,
@@ -171,7 +174,7 @@ impl Pairing {
     ) -> Result<Admission<()>, Fault> {
         let way_on = format!("Restore it from a backup, and nodes go on by themselves. {HOW_TO_ADOPT}");
         // An account that has only Leaf's table never had the others.
-        if self.is_at_old_address() && (self.saved.store_id.is_some() || !has_leaf_table) {
+        if self.is_at_old_address() && (self.store_id().is_some() || !has_leaf_table) {
             return Ok(Admission::Unchecked(format!(
                 "the store's tables are gone, and are never made again. {way_on}"
             )));
@@ -324,7 +327,7 @@ impl Pairing {
         if let Some(cause) = self.impostor(sides) {
             return Admission::Refused(cause);
         }
-        let same_store = sides.store_id().is_some_and(|id| self.saved.store_id == Some(id));
+        let same_store = sides.store_id().is_some_and(|id| self.store_id() == Some(id));
         let paired_before = self.same_registry && (sides.restricted || same_store);
         let is_checked = sides.store_has_answered() && self.check_store(sides).and(self.check_stride(sides)).is_ok();
         let allowed =
@@ -370,7 +373,8 @@ impl Pairing {
 
     /// Rule 2: why the store that answers at the old address is not the one that this node remembers.
     fn impostor(&self, sides: &Sides) -> Option<String> {
-        let id = self.saved.store_id.filter(|_| sides.store_has_answered() && self.is_at_old_address())?;
+        let id = if sides.restricted { self.saved.store_id } else { self.store_id() };
+        let id = id.filter(|_| sides.store_has_answered() && self.is_at_old_address())?;
         let found =
             sides.store_id().map_or("a store whose id the account can't read".into(), |id| format!("the store {id}"));
         (sides.store_id() != Some(id)).then(|| {
@@ -404,7 +408,7 @@ impl Pairing {
     /// A replica or a restored dump has the id of its original. `id` is `None` if the store has none to show.
     fn check_move(&self, id: Option<Token>) -> Result<(), Fault> {
         let Some(former) = self.former_store() else { return Ok(()) };
-        let doubt = match id.zip(self.saved.store_id) {
+        let doubt = match id.zip(self.store_id()) {
             // The same etcd knows which store is the cluster's by now, and rule 1 asks it.
             Some((id, former_id)) if id == former_id || self.has_same_etcd() => return Ok(()),
             None if self.options.shared_store.is_some() => ", or the account can't show that they are the same",
@@ -427,6 +431,11 @@ impl Pairing {
             "{place} has the snowflake layout {recorded}, but the settings say {own}. IDs of two layouts could \
              collide, so use the recorded one"
         )))
+    }
+
+    /// The store that this node last served from.
+    fn store_id(&self) -> Option<Token> {
+        self.saved.store_id.or(self.inferred_id)
     }
 
     fn has_same_etcd(&self) -> bool {

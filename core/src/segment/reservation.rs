@@ -345,8 +345,50 @@ mod tests {
         assert_eq!(plan(&repair.rows, Mark::default(), &job).unwrap().range, floor..floor + 1);
     }
 
+    #[test]
+    fn after_an_operators_word_a_new_counter_skips_however_it_is_made() {
+        let (name, terms) = (TagName::parse(b"order").unwrap(), Terms { skip: 100, ..Terms::default() });
+        let first = |found: &Rows, make: Option<NewTag>| {
+            let plan = super::plan(&name, found, Mark::default(), &Job { make, ..reserve(1) }, &terms).unwrap();
+            plan.rows.own.kind.value(plan.range.start)
+        };
+        let strided = NewTag { kind: Kind::Strided { stride: 10, offset: 3 }, ..NewTag::default() };
+        let tags = [NewTag::default(), NewTag { start: 500, ..NewTag::default() }, strided];
+        assert_eq!(tags.map(|tag| first(&Rows::default(), Some(tag))), [101, 600, 1003]);
+        let by_hand =
+            Rows { leaf: Some(LeafRow { max_id: 1, step: 10, description: String::new() }), ..Rows::default() };
+        assert_eq!(first(&by_hand, None), 101);
+        assert_eq!(first(&made(Kind::Plain, Mark::default()).unwrap().rows, None), 1);
+    }
+
     proptest! {
         #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn nothing_is_reserved_above_the_allowance_and_a_granted_request_is_enough(
+            kind in kinds(),
+            steps in prop::collection::vec((1u64..30_000, any::<bool>()), 1..30),
+        ) {
+            let (name, terms) = (TagName::parse(b"order").unwrap(), Terms { allowances: Some(2), ..Terms::default() });
+            let (mut rows, mut etcd) = (made(kind.clone(), Mark::default()).unwrap().rows, Mark::default());
+            for (count, etcd_answers) in steps {
+                let job = Job { peak: Some(count / 1000), ..reserve(count) };
+                let mut plan = super::plan(&name, &rows, etcd, &job, &terms).unwrap();
+                if let Some(request) = plan.request.filter(|_| etcd_answers) {
+                    etcd = etcd.raised_to(request);
+                    plan = super::plan(&name, &rows, etcd, &job, &terms).unwrap();
+                    prop_assert!(!plan.is_over_allowance && plan.request.is_none());
+                    prop_assert!(kind.left(plan.rows.counter()) - kind.left(etcd.allowance) <= kind.left(1) / 100);
+                }
+                if !plan.is_over_allowance {
+                    prop_assert!(plan.rows.counter() <= etcd.allowance && etcd.fingerprint.is_some());
+                    rows = plan.rows;
+                }
+            }
+            let recovery = Action::Recover(Recovery { spends_allowance: true, ..Recovery::default() });
+            let lost = super::plan(&name, &Rows::default(), etcd, &recovery.into(), &terms).unwrap();
+            prop_assert!(lost.rows.next() >= rows.next() && !lost.rows.exists());
+        }
 
         #[test]
         fn failed_commits_cost_one_range_however_often_they_are_retried(kind in kinds(), arrives: bool, tries in 1..9) {

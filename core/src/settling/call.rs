@@ -14,6 +14,8 @@ pub struct Call {
     pub roll: Roll,
     /// The version of the store's own roll when the call began. The store has all that was reserved by then.
     pub copy: Version,
+    /// The roll is empty, and no node that has been on this store before has come: new ones can know of no loss.
+    pub has_only_strangers: bool,
 }
 
 impl Call {
@@ -26,10 +28,12 @@ impl Call {
         let number = rolls.iter().map(|roll| roll.version.settling.0).max().unwrap_or_default() + 1;
         let version = Version { era, settling: Ballot(number, id), change: 0 };
         let roll = Roll { store: found.store, version, ..Roll::default() };
-        let mut call = Self { roll, copy: earlier.map_or(found.version, |earlier| earlier.copy) };
+        let (copy, is_empty) =
+            (earlier.map_or(found.version, |it| it.copy), found.with_place(Place::Present).next().is_none());
+        let mut call = Self { roll, copy, has_only_strangers: is_empty && known.is_empty() };
         rolls.into_iter().for_each(|roll| call.absorb(roll));
         // Nodes may have come and gone since, and there is nobody who would know.
-        if has_etcd && found.with_place(Place::Present).next().is_none() {
+        if has_etcd && is_empty {
             call.roll.whole_since = version;
         }
         call
@@ -61,7 +65,7 @@ impl Call {
 
     /// Whether the answers can bring back all that the store has lost.
     pub fn can_suffice(&self) -> bool {
-        self.copy >= self.roll.whole_since
+        self.copy >= self.roll.whole_since && !self.has_only_strangers
     }
 
     /// Rule 3: the roll, if everyone has answered and that is enough.

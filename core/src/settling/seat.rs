@@ -202,7 +202,7 @@ impl Seat {
         let Some(call) = found.call.filter(is_current) else {
             return Step::WriteCall(Call::open(found.roll, found.call, &known, self.has_etcd, self.fresh).fitted());
         };
-        let mut new = call.clone();
+        let mut new = Call { has_only_strangers: call.has_only_strangers && known.is_empty(), ..call.clone() };
         known.into_iter().chain([found.roll]).for_each(|roll| new.absorb(roll));
         if new.roll.place(self.node) == Some(Place::Awaited) {
             new.roll.set_place(self.node, Place::Present);

@@ -132,7 +132,9 @@ impl Snowflakes {
             return world.broke(format!("P2: {what}, outside any grant"));
         }
         let unreported = !process.state.lock().reported;
-        let cut_off = unreported && process.troubled_since(&[Way::Store, Way::Etcd, Way::Disk], Duration::ZERO);
+        let is_held_back = site.etcd.is_none() && !site.is_calm_for(process, Duration::ZERO);
+        let is_troubled = process.troubled_since(&[Way::Store, Way::Etcd, Way::Disk], Duration::ZERO);
+        let cut_off = unreported && (is_troubled || is_held_back);
         {
             let mut directory = process.directory.state.lock();
             if ids.start <= before.0 && before.1 == directory.resets {

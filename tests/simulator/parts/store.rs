@@ -88,7 +88,10 @@ impl Link {
     /// The server that the machine's address for the store leads to.
     pub fn database(&self) -> MappedMutexGuard<'_, Database> {
         match self.detour() {
-            Some(Detour::OldPrimary(number)) => MutexGuard::map(self.site.databases.lock(), |all| &mut all[number]),
+            // A start with other settings has a site of its own.
+            Some(Detour::OldPrimary(number)) if number < self.site.databases.lock().len() => {
+                MutexGuard::map(self.site.databases.lock(), |all| &mut all[number])
+            }
             _ => self.site.database(),
         }
     }
