@@ -16,6 +16,7 @@ pub mod resp;
 pub mod segments;
 pub mod server;
 pub mod settings;
+pub mod settling;
 pub mod snowflake;
 pub mod stats;
 pub mod store;

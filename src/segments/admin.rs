@@ -28,7 +28,7 @@ impl Segments {
     /// Says whether it made the tag. The change holds at once on this node, and on the others when they next look.
     pub async fn change(&self, name: &TagName, job: Job, arrival: Arrival) -> Result<bool, Refusal> {
         let late = || {
-            let is_held_back = self.shard.membership.state.lock().status.refusal().is_some();
+            let is_held_back = self.shard.membership.is_held_back();
             let cause = self.shard.trouble().unwrap_or_else(|| "the store has not answered in time".into());
             Cause::Store.try_again(if is_held_back {
                 cause

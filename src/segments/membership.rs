@@ -43,13 +43,13 @@ impl Status {
 #[derive(Default)]
 pub struct State {
     pub status: Status,
-    pub node: Token,
+    node: Token,
     /// The store that the pairing has allowed.
     pub store: Option<Token>,
     /// The newest roll of that store that this node has seen.
     pub memory: Option<Roll>,
     /// The settling under which a tag's rows were found below a mark.
-    pub loss: Option<Version>,
+    loss: Option<Version>,
     /// The last record that this node may have been granted, if the store is its registry.
     pub grant: Option<(WorkerId, Record)>,
 }
@@ -122,6 +122,18 @@ impl Membership {
         }
     }
 
+    /// Takes the node's present name. Returns its store, its memory, and whether it has found rows lost since.
+    pub fn recall(&self, node: Token) -> (Option<Token>, Option<Roll>, bool) {
+        let state = &mut *self.state.lock();
+        let settling = state.memory.as_ref().map(|memory| memory.version.first());
+        (state.node, state.loss) = (node, state.loss.filter(|&loss| Some(loss) == settling));
+        (state.store, state.memory.clone(), state.loss.is_some())
+    }
+
+    pub fn is_held_back(&self) -> bool {
+        self.state.lock().status.refusal().is_some()
+    }
+
     pub async fn admitted(&self) {
         self.state.wait_for(|state| state.status.refusal().is_none().then_some(())).await;
     }
@@ -169,7 +181,7 @@ impl Membership {
     }
 
     /// Holds reservations back until the settler has looked again.
-    fn doubt(&self) -> Fault {
+    pub fn doubt(&self) -> Fault {
         self.look_at_store.notify_one();
         self.state.change(|state| {
             if state.status.refusal().is_none() {

@@ -40,7 +40,7 @@ async fn check_store(shard: &Shard, table: &Table, cursor: &mut Option<TagName>)
         return Err(Fault::Unavailable(cause.unwrap_or_else(|| "its tables are missing".into())));
     }
     let all = check >= Check::AllMarks;
-    if shard.verdict.lock().tags.allowed().is_err() || shard.membership.state.lock().status.refusal().is_some() {
+    if shard.verdict.lock().tags.allowed().is_err() || shard.membership.is_held_back() {
         shard.health.ask_for(check.min(Check::AllMarks));
         return Ok(());
     }

@@ -112,7 +112,7 @@ impl Grants<'_> {
         if health.access() == Some(Access::Full) {
             let is_known = |status: &Status| !matches!(status, Status::Unchecked | Status::Joining(_));
             let _ = timeout(PATIENCE, membership.state.wait_for(|state| is_known(&state.status).then_some(()))).await;
-            if let Some(cause) = self.0.trouble().filter(|_| membership.state.lock().status.refusal().is_some()) {
+            if let Some(cause) = self.0.trouble().filter(|_| membership.is_held_back()) {
                 return Err(Fault::Unsettled(cause));
             }
         }

@@ -41,16 +41,27 @@ pub struct Cluster {
     pub adopt: AtomicBool,
     /// Whether the nodes can ask each other for the time.
     probes: bool,
+    /// Whether each node has clients that keep asking.
+    has_clients: bool,
     lives: Mutex<u32>,
 }
 
 impl Cluster {
     pub fn start(world: Arc<World>) -> Arc<Self> {
         let machines = *world.pick(&[1, 2, 2, 3, 3, 3, 4]);
+        Self::with(world, machines, |options| options, true)
+    }
+
+    /// With a store that has runs, no pinned worker and no clients.
+    pub fn quiet(world: Arc<World>, machines: u64, adjust: impl FnOnce(Options) -> Options) -> Arc<Self> {
+        Self::with(world, machines, adjust, false)
+    }
+
+    fn with(world: Arc<World>, machines: u64, adjust: impl FnOnce(Options) -> Options, has_clients: bool) -> Arc<Self> {
         // Long ticks with few IDs in each, so that requests borrow, wait and meet.
         let (tick_ms, sequence_bits) = *world.pick(&[(1, 12), (20, 3), (100, 5), (250, 6), (1000, 7)]);
         let least_grant = world.millis(2000..=5000);
-        let options = Options {
+        let options = adjust(Options {
             cluster: "leafd".into(),
             address: String::new(),
             has_etcd: !world.one_in(4),
@@ -70,12 +81,12 @@ impl Cluster {
             auto_tag: NewTag { step: world.roll(1..=20), ..NewTag::default() },
             max_auto_tags: 100,
             max_loaded_tags: *world.pick(&[1, 3, 100]),
-        };
-        let site = Site::new(world.clone(), options.has_etcd, !(options.has_etcd && world.one_in(12)));
+        });
+        let site = Site::new(world.clone(), options.has_etcd, !(options.has_etcd && has_clients && world.one_in(12)));
         if !options.is_private {
             site.database().contents.make(world.roll(0..=u64::MAX).into(), if world.one_in(8) { 1 } else { FORMAT });
         }
-        let (pinned, probes) = (world.one_in(8), world.one_in(2));
+        let (pinned, probes) = (has_clients && world.one_in(8), world.one_in(2));
         world.note(format_args!("pinned: {pinned}, probes: {probes}, runs: {}, {options:?}", site.has_runs));
         let cluster = Arc::new(Self {
             site,
@@ -84,6 +95,7 @@ impl Cluster {
             pinned,
             adopt: false.into(),
             probes,
+            has_clients,
             lives: Mutex::new(0),
         });
         for place in 0..machines as usize {
@@ -154,7 +166,7 @@ impl Cluster {
             }
             process.end(Blow::Kill);
         });
-        for _ in 0..2 {
+        for _ in 0..if self.has_clients { 2 } else { 0 } {
             node.spawn(|node| Client::new(self.site.clone(), node).keep_asking());
         }
         node

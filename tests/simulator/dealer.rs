@@ -66,7 +66,7 @@ pub struct Dealer {
 impl Dealer {
     pub fn new(cluster: Arc<Cluster>) -> Self {
         let world = cluster.site.world.clone();
-        let (rewinds, reaches_limits) = (Rewinds::new(cluster.clone()), world.one_in(12));
+        let (rewinds, reaches_limits) = (Rewinds::new(cluster.clone()), world.one_in(16));
         Self { cluster, world, rewinds, reaches_limits, directories: Vec::new() }
     }
 

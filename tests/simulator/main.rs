@@ -1,9 +1,7 @@
 //! Runs production nodes on virtual time, against simulated stores, registries, disks and clocks, with every
 //! choice drawn from one seed. `scripts/simulate` runs more seeds, replays one, or takes safeguards away.
 
-mod allowances;
 mod client;
-mod clones;
 mod cluster;
 mod contract;
 mod dealer;
@@ -13,6 +11,7 @@ mod mistakes;
 mod parts;
 mod rewinds;
 mod run;
+mod scenes;
 mod world;
 
 use std::sync::mpsc;

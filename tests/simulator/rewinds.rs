@@ -22,14 +22,15 @@ pub struct Rewinds {
     stores: Vec<(Contents, Duration)>,
     /// The first is empty: a wipe.
     etcds: Vec<Table>,
-    /// A run that loses the store, etcd and the data directories all at once soon has no copy left to test.
-    rewinds_etcd: bool,
+    /// Whether etcd goes back too, and the store to before its first roll. A run that also loses data directories
+    /// then soon has no copy left, and tests little, so only some are dealt this.
+    goes_far_back: bool,
 }
 
 impl Rewinds {
     pub fn new(cluster: Arc<Cluster>) -> Self {
-        let (site, rewinds_etcd) = (cluster.site.clone(), cluster.site.world.one_in(3));
-        Self { site, cluster, stores: Vec::new(), etcds: vec![Table::default()], rewinds_etcd }
+        let (site, goes_far_back) = (cluster.site.clone(), cluster.site.world.one_in(5));
+        Self { site, cluster, stores: Vec::new(), etcds: vec![Table::default()], goes_far_back }
     }
 
     pub fn back_up(&mut self) {
@@ -40,7 +41,8 @@ impl Rewinds {
         if world.one_in(3) {
             let contents = site.database().contents.clone();
             // A database from before it had an id is another store, which takes --adopt.
-            self.stores.extend(contents.id().map(|_| (contents, world.now())));
+            let is_kept = self.goes_far_back || !site.has_runs || contents.registry.has(ROLL);
+            self.stores.extend(contents.id().filter(|_| is_kept).map(|_| (contents, world.now())));
             self.etcds.extend(site.etcd.as_ref().map(|etcd| etcd.lock().clone()));
         }
     }
@@ -108,7 +110,7 @@ impl Rewinds {
 
     pub fn rewind_etcd(&mut self) {
         let (site, world) = (&self.site, &self.site.world);
-        let Some(etcd) = site.etcd.as_ref().filter(|_| self.rewinds_etcd && world.one_in(2)) else { return };
+        let Some(etcd) = site.etcd.as_ref().filter(|_| self.goes_far_back && world.one_in(2)) else { return };
         world.dealt("etcd rewound", format_args!("to one of {} copies", self.etcds.len()));
         let old = std::mem::replace(&mut *etcd.lock(), world.pick(&self.etcds).clone());
         for name in TAGS.map(tag) {

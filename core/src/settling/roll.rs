@@ -142,7 +142,7 @@ impl Roll {
     ///
     /// Whoever joins an empty roll has nobody to save its name. With etcd, no roll call may then reach back past this
     /// point, so the node must remember the new `whole_since` before it writes the roll.
-    pub fn without(&self, node: Token, has_etcd: bool) -> Option<Self> {
+    pub(super) fn without(&self, node: Token, has_etcd: bool) -> Option<Self> {
         self.place(node).filter(|place| !matches!(place, Place::Left(_)))?;
         let mut roll = Self { version: self.version.next(), ..self.clone() };
         roll.set_place(node, Place::Left(roll.version));

@@ -193,6 +193,12 @@ impl Seat {
         Step::Testify(Testimony::of(&call.roll, run, etcd).raised())
     }
 
+    /// The roll without this node, which has stopped. An embedded store keeps its node, so that a copy awaits it.
+    pub fn leaving(&self, found: Found) -> Option<Roll> {
+        let is_sound = found.is_settled() && !self.found_loss && !self.knows_more_than(found.roll);
+        found.roll.without(self.node, self.has_etcd).filter(|_| is_sound && !self.is_embedded)
+    }
+
     fn call_the_roll(&self, found: Found) -> Step {
         let known = Vec::from_iter(&self.memory);
         let is_current = |call: &&Call| {

@@ -12,12 +12,20 @@ use super::process::Process;
 
 /// The real clients' time limit for a call.
 const LIMIT: Duration = Duration::from_secs(3);
+const HOLD: Duration = Duration::from_secs(8);
 
 #[derive(Clone)]
 pub struct Link {
     pub site: Arc<Site>,
     pub process: Arc<Process>,
     pub way: Way,
+}
+
+/// Holds up the process's next call of this name, or its answer, for longer than a lease.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Hold {
+    Call(&'static str),
+    Answer(&'static str),
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -58,18 +66,23 @@ impl Link {
             });
             None
         } else {
-            wait(there).await;
+            wait(there + self.held(Hold::Call(what))).await;
             if fate == Fate::Twice {
                 effect(self);
             }
             (fate != Fate::Lost).then(|| effect(self))
         };
         process.step().await;
-        wait(back).await;
+        wait(back + self.held(Hold::Answer(what))).await;
         if fate != Fate::Prompt {
             process.trouble(self.way, Duration::ZERO);
         }
         answer.filter(|_| fate != Fate::Unanswered).ok_or_else(|| Fault::Unavailable("no answer".into()))
+    }
+
+    fn held(&self, hold: Hold) -> Duration {
+        let is_held = self.process.state.lock().hold.take_if(|wanted| *wanted == hold).is_some();
+        is_held.then(|| self.process.trouble(self.way, HOLD)).map_or(Duration::ZERO, |()| HOLD)
     }
 
     pub fn weather(&self) -> Weather {

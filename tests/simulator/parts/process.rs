@@ -14,6 +14,7 @@ use tokio::time::sleep;
 use tracing::Instrument;
 
 use super::disk::Directory;
+use super::link::Hold;
 use super::machine::{Machine, Way};
 use crate::ledger::Waste;
 use crate::world::World;
@@ -47,6 +48,7 @@ pub struct State {
     pub death: Option<Blow>,
     /// A blow that falls after so many more steps of I/O.
     pub fuse: Option<(u64, Blow)>,
+    pub hold: Option<Hold>,
     pub paused_until: Duration,
     /// When the last fault on each [`Way`] ended, or will.
     troubled: [Option<Duration>; 3],

@@ -6,6 +6,7 @@ use leafd_core::records::{Entry, FORMAT, Presence};
 use leafd_core::settling::{Run, Seat};
 use leafd_core::{Fault, Token};
 
+use super::clerk::Clerk;
 use crate::registry::records::{FORMAT_KEY, NODES, ROLL};
 use crate::registry::{Change, Swap};
 use crate::segments::Shard;
@@ -20,7 +21,7 @@ pub struct Upgrade {
 
 impl Upgrade {
     /// Says whether it has tried to write the first roll. Otherwise the store goes on without one, for now.
-    pub async fn step(&mut self, shard: &Shard, seat: &Seat, view: &View) -> Result<bool, Fault> {
+    pub async fn step(&mut self, shard: &Shard, clerk: &Clerk, seat: &Seat, view: &View) -> Result<bool, Fault> {
         let (Shard { env, store, .. }, run) = (shard, shard.membership.run(view));
         let Some(id) = view.id.filter(|_| run.is_some() || !self.is_done) else { return Ok(false) };
         let format: Option<Entry<u32>> = store.registry().read(FORMAT_KEY).await?;
@@ -40,6 +41,9 @@ impl Upgrade {
             }
             _ => seat.first_roll(id, run, others),
         });
+        if roll.is_some() {
+            clerk.introduce().await?;
+        }
         let mut changes = vec![Change::of(FORMAT_KEY, format.as_ref(), &FORMAT)];
         changes.extend(roll.as_ref().map(|roll| Change::of(ROLL, None, roll)));
         if store.swap_during(view.run, &changes).await? == Swap::Done && !self.is_done {

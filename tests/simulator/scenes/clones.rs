@@ -1,4 +1,4 @@
-//! A case that the dealer takes thousands of seeds to reach, set up on purpose.
+//! Two clones of a node's disk.
 
 use std::sync::Arc;
 use std::time::Duration;

@@ -1,0 +1,194 @@
+//! Orders of events that the dealer takes thousands of seeds to reach, set up on purpose.
+
+mod allowances;
+mod clones;
+mod stage;
+
+use std::time::Duration;
+
+use leafd::registry::records::{TESTIMONY, WORKERS};
+use leafd_core::segment::Action;
+use leafd_core::settling::{Place, Testimony};
+use leafd_core::snowflake::Record;
+use tokio::time::sleep;
+
+use self::stage::play;
+use crate::client::tag;
+use crate::parts::link::Hold;
+use crate::parts::machine::Way;
+
+async fn wait(seconds: u64) {
+    sleep(Duration::from_secs(seconds)).await;
+}
+
+#[test]
+fn a_node_that_came_and_went_since_the_copy_is_awaited() {
+    play(2, false, async |stage| {
+        stage.stop(1).await;
+        let copy = stage.copy();
+        stage.replace(1);
+        stage.get(1, "plain", 100).await;
+        stage.stop(1).await;
+        wait(1).await;
+        stage.fail_over(copy);
+        wait(2).await;
+        stage.take(0, "plain", 100).await;
+        stage.restart(1);
+        stage.get(0, "plain", 100).await;
+    });
+}
+
+#[test]
+fn a_node_that_joins_is_known_to_another_before_it_reserves() {
+    play(2, false, async |stage| {
+        stage.stop(1).await;
+        let copy = stage.copy();
+        stage.cut(0, Way::Store, 1);
+        stage.replace(1);
+        let _ = tokio::time::timeout(Duration::from_millis(500), stage.take(1, "plain", 100)).await;
+        stage.kill(1);
+        stage.fail_over(copy);
+        stage.get(0, "plain", 100).await;
+    });
+}
+
+#[test]
+fn with_etcd_down_no_roll_call_reaches_back_past_an_empty_roll() {
+    play(2, true, async |stage| {
+        stage.get(0, "strict", 1).await;
+        stage.stop(1).await;
+        let copy = stage.copy();
+        stage.stop(0).await;
+        stage.replace(1);
+        stage.get(1, "strict", 100).await;
+        stage.kill(1);
+        stage.fail_over(copy);
+        stage.cut(0, Way::Etcd, 6);
+        stage.restart(0);
+        wait(2).await;
+        stage.take(0, "strict", 100).await;
+        stage.get(0, "strict", 100).await;
+    });
+}
+
+#[test]
+fn an_answer_has_the_nodes_grant() {
+    play(2, false, async |stage| {
+        let copy = stage.copy();
+        wait(3).await;
+        let window = stage.node(1).leafd.snowflakes.info().window.unwrap();
+        stage.fail_over(copy);
+        let settling = stage.roll().version.settling;
+        while stage.roll().version.settling == settling {
+            sleep(Duration::from_millis(1)).await;
+        }
+        let record = stage.0.site.registry(|table| table.read::<Record>(&format!("{WORKERS}{}", window.worker)));
+        stage.check(record.unwrap().until >= window.until, "P1: the store was settled without a grant");
+    });
+}
+
+#[test]
+fn a_node_that_has_answered_never_reserves_on_the_old_primary() {
+    play(2, false, async |stage| {
+        stage.get(0, "strict", 1).await;
+        stage.fail_over(stage.copy());
+        stage.get(1, "strict", 100).await;
+        stage.point(0, true);
+        wait(1).await;
+        stage.take(0, "strict", 100).await;
+    });
+}
+
+#[test]
+fn a_commit_that_is_answered_after_the_roll_call_is_not_served() {
+    play(2, false, async |stage| {
+        stage.get(0, "plain", 1).await;
+        let copy = stage.copy();
+        stage.node(0).process.state.lock().hold = Some(Hold::Answer("commit"));
+        stage.take(0, "plain", 5000).await;
+        stage.fail_over(copy);
+        stage.get(1, "plain", 5000).await;
+        wait(8).await;
+        stage.get(0, "plain", 5000).await;
+    });
+}
+
+#[test]
+fn a_commit_that_arrives_after_its_node_was_struck_off_is_not_served() {
+    play(2, false, async |stage| {
+        stage.get(0, "plain", 1).await;
+        stage.node(0).process.state.lock().hold = Some(Hold::Call("commit"));
+        stage.take(0, "plain", 5000).await;
+        stage.cut(0, Way::Store, 60);
+        while !matches!(stage.roll().place(stage.name(0)), Some(Place::Left(_))) {
+            sleep(Duration::from_millis(10)).await;
+        }
+        let copy = stage.copy();
+        wait(8).await;
+        stage.take(0, "plain", 5000).await;
+        stage.fail_over(copy);
+        stage.get(1, "plain", 5000).await;
+    });
+}
+
+#[test]
+fn a_superseded_primary_gets_no_more_allowance_and_no_turn() {
+    play(2, true, async |stage| {
+        stage.get(0, "plain", 1).await;
+        stage.point(0, true);
+        stage.cut(0, Way::Etcd, 5);
+        stage.fail_over(stage.copy());
+        stage.get(1, "plain", 100_000).await;
+        let era = stage.roll().version.era;
+        for _ in 0..10 {
+            stage.take(0, "plain", 100_000).await;
+            stage.get(1, "plain", 100_000).await;
+        }
+        let testimony = stage.0.site.registry(|table| table.read::<Testimony>(TESTIMONY)).unwrap();
+        stage.check(testimony.roll.version.era == era, "Waste: two primaries take turns");
+    });
+}
+
+#[test]
+fn one_row_below_a_mark_has_every_tag_settled() {
+    play(2, true, async |stage| {
+        for name in ["plain", "strict"] {
+            stage.get(0, name, 1).await;
+        }
+        let copy = stage.copy();
+        stage.get(0, "plain", 100).await;
+        stage.get(1, "strict", 2).await;
+        stage.kill(1);
+        stage.put_back(copy);
+        wait(4).await;
+        stage.get(0, "strict", 2).await;
+    });
+}
+
+#[test]
+fn a_floor_that_only_another_node_has_seen_is_written_back() {
+    play(2, false, async |stage| {
+        stage.get(0, "strict", 1).await;
+        let (copy, segments) = (stage.copy(), stage.node(1).leafd.segments.clone());
+        stage.0.site.segments.lock().will_raise(&tag("strict"), 1_000_000_000);
+        segments.change(&tag("strict"), Action::Raise(1_000_000_000).into(), segments.arrival()).await.unwrap();
+        stage.stop(1).await;
+        wait(2).await;
+        stage.put_back(copy);
+        stage.get(0, "strict", 1).await;
+    });
+}
+
+#[test]
+fn a_node_that_missed_a_settling_drops_its_ranges() {
+    play(2, true, async |stage| {
+        stage.get(0, "plain", 1000).await;
+        let buffered = || stage.node(0).leafd.segments.table.get(b"plain").and_then(|tag| tag.status());
+        wait(1).await;
+        assert!(buffered().unwrap().buffered > 0);
+        stage.cut(0, Way::Store, 4);
+        stage.fail_over(stage.copy());
+        wait(8).await;
+        stage.check(buffered().is_none(), "P1: a node keeps ranges that no settling has heard of");
+    });
+}
