@@ -10,7 +10,7 @@ use rand::rngs::StdRng;
 use rand::seq::{IndexedRandom, SliceRandom};
 
 use self::Kind::*;
-use crate::rig::Rig;
+use crate::rig::{Mode, Rig};
 
 const LAG: Duration = Duration::from_millis(1500);
 /// The longest outlasts a lease and a grant.
@@ -34,14 +34,41 @@ pub enum Kind {
     KillDatabase,
     PauseDatabase,
     Promote,
+    /// Every node is cut off from etcd while the replica lags, so etcd hears nothing of the commits that are lost.
+    PromoteAfterCut,
+    /// The same cut, but it lasts through the promotion.
+    PromoteDuringCut,
+    /// The cut begins with the promotion, so etcd knows of the lost commits and can't say so.
+    PromoteBeforeCut,
 }
 
 impl Kind {
     #[rustfmt::skip]
-    pub const ALL: [Self; 14] = [
+    const ALL: [Self; 17] = [
         KillNode, KillAllNodes, ReplaceNode, PauseNode, StepClock, LeapClock, CutStore, CutEtcd,
-        KillMember, PauseMember, KillEtcd, KillDatabase, PauseDatabase, Promote,
+        KillMember, PauseMember, KillEtcd, KillDatabase, PauseDatabase,
+        Promote, PromoteAfterCut, PromoteDuringCut, PromoteBeforeCut,
     ];
+
+    pub fn all(mode: Mode) -> Vec<Self> {
+        // Without etcd, a store is settled only once every node has answered, and one that lost its disk never does.
+        let needs_etcd = |kind: &Self| {
+            matches!(kind, ReplaceNode | CutEtcd | KillMember | PauseMember | KillEtcd) || kind.promotes_with_a_cut()
+        };
+        Self::ALL.into_iter().filter(|kind| mode == Mode::Etcd || !needs_etcd(kind)).collect()
+    }
+
+    fn promotes_with_a_cut(self) -> bool {
+        matches!(self, PromoteAfterCut | PromoteDuringCut | PromoteBeforeCut)
+    }
+
+    fn promotes(self) -> bool {
+        self == Promote || self.promotes_with_a_cut()
+    }
+
+    fn kills_a_node(self) -> bool {
+        matches!(self, KillNode | KillAllNodes | ReplaceNode)
+    }
 
     pub fn name(self) -> &'static str {
         match self {
@@ -59,19 +86,22 @@ impl Kind {
             KillDatabase => "kill -9 of the database",
             PauseDatabase => "SIGSTOP of the database",
             Promote => "promotion of a replica that lags",
+            PromoteAfterCut => "promotion, with etcd cut off before it",
+            PromoteDuringCut => "promotion, with etcd cut off throughout",
+            PromoteBeforeCut => "promotion, with etcd cut off after it",
         }
     }
 
-    /// Leaves out what can't be promised: a rewind while the witness doesn't answer, and a node that has no peer
-    /// left to tell it that its clock is wrong.
+    /// Leaves out what can't be promised: a node that has no peer left to tell it that its clock is wrong. And a
+    /// promotion kills the primary, so nothing else can happen to that.
     fn may_join(self, others: &[Kind]) -> bool {
         let all = [others, &[self]].concat();
-        let spares_the_witness =
-            |kind: &Kind| matches!(kind, Promote | KillNode | KillAllNodes | ReplaceNode | StepClock | CutStore);
+        let bars_a_promotion =
+            |kind: &&Kind| kind.promotes() || matches!(kind, LeapClock | KillDatabase | PauseDatabase);
         all.len() <= if all.contains(&LeapClock) { 2 } else { 3 }
             && !others.contains(&self)
             && !(all.contains(&LeapClock) && all.contains(&StepClock))
-            && (!all.contains(&Promote) || all.iter().all(spares_the_witness))
+            && (!all.iter().any(|kind| kind.promotes()) || all.iter().filter(bars_a_promotion).count() == 1)
     }
 }
 
@@ -86,9 +116,24 @@ pub struct Fault {
 }
 
 impl Fault {
+    fn cut(&self) -> fn(&Proxy) {
+        if self.silent { Proxy::freeze } else { Proxy::cut }
+    }
+
+    /// What must go before the episode's first blow.
+    fn prepare(&self, rig: &Rig) {
+        if self.kind.promotes() {
+            rig.hold_replica_back();
+            if matches!(self.kind, PromoteAfterCut | PromoteDuringCut) {
+                rig.paths_to_etcd().for_each(self.cut());
+            }
+            sleep(LAG);
+        }
+    }
+
     fn strike(&self, rig: &mut Rig) {
         let machine = &mut rig.machines[self.target];
-        let cut = if self.silent { Proxy::freeze } else { Proxy::cut };
+        let cut = self.cut();
         match self.kind {
             KillNode | ReplaceNode => machine.node.kill(),
             KillAllNodes => rig.machines.iter_mut().for_each(|machine| machine.node.kill()),
@@ -97,12 +142,14 @@ impl Fault {
             LeapClock => machine.clock.set_offset_ms(YEAR_MS),
             CutStore => cut(&machine.to_store),
             CutEtcd => machine.to_etcd.iter().for_each(cut),
-            KillMember => rig.etcd.member(self.target).kill(),
-            PauseMember => rig.etcd.member(self.target).freeze(),
-            KillEtcd => rig.etcd.kill(),
+            KillMember => rig.etcd().member(self.target).kill(),
+            PauseMember => rig.etcd().member(self.target).freeze(),
+            KillEtcd => rig.etcd().kill(),
             KillDatabase => rig.primary.kill(),
             PauseDatabase => rig.primary.freeze(),
-            Promote => rig.fail_over(),
+            Promote | PromoteDuringCut => rig.fail_over(|_| ()),
+            PromoteAfterCut => rig.fail_over(Proxy::heal),
+            PromoteBeforeCut => rig.fail_over(cut),
         }
     }
 
@@ -119,12 +166,16 @@ impl Fault {
             CutStore => machine.to_store.heal(),
             CutEtcd => machine.to_etcd.iter().for_each(Proxy::heal),
             KillMember | PauseMember | KillEtcd => {
-                rig.etcd.thaw();
-                rig.etcd.restart();
+                rig.etcd().thaw();
+                rig.etcd().restart();
             }
             KillDatabase => rig.primary.restart(),
             PauseDatabase => rig.primary.thaw(),
-            Promote => rig.rebuild_replica(),
+            Promote | PromoteAfterCut => rig.rebuild_replica(),
+            PromoteDuringCut | PromoteBeforeCut => {
+                rig.paths_to_etcd().for_each(Proxy::heal);
+                rig.rebuild_replica();
+            }
         }
     }
 }
@@ -137,15 +188,9 @@ pub struct Episode {
 
 impl Episode {
     pub fn play(&self, rig: &mut Rig) {
-        let (promotes, alarms) = (self.faults.iter().any(|fault| fault.kind == Promote), rig.witness_alarms());
-        if promotes {
-            rig.let_replica_lag(LAG);
-        }
+        self.faults.iter().for_each(|fault| fault.prepare(rig));
         self.faults.iter().for_each(|fault| fault.strike(rig));
         sleep(self.hold);
-        if promotes && rig.witness_alarms() > alarms {
-            println!("          etcd was too slow to be the witness, so this promotion is outside what is promised");
-        }
         self.faults.iter().for_each(|fault| fault.heal(rig));
     }
 }
@@ -156,6 +201,7 @@ impl fmt::Display for Episode {
             KillAllNodes | KillEtcd | KillDatabase | PauseDatabase | Promote => format!("{kind:?}"),
             StepClock => format!("{kind:?}({target}, {step_ms:+} ms)"),
             CutStore | CutEtcd if *silent => format!("{kind:?}({target}, silently)"),
+            _ if kind.promotes_with_a_cut() => format!("{kind:?}{}", if *silent { "(silently)" } else { "" }),
             _ => format!("{kind:?}({target})"),
         };
         write!(f, "{} for {:?}", self.faults.iter().map(describe).collect::<Vec<_>>().join(" + "), self.hold)
@@ -164,25 +210,34 @@ impl fmt::Display for Episode {
 
 /// Deals from a shuffled deck, so that even a short run has every kind of fault.
 pub struct Dealer {
+    mode: Mode,
     random: StdRng,
     deck: Vec<Kind>,
 }
 
 impl Dealer {
-    pub fn new(random: StdRng) -> Self {
-        Self { random, deck: Vec::new() }
+    pub fn new(mode: Mode, random: StdRng) -> Self {
+        Self { mode, random, deck: Vec::new() }
     }
 
     pub fn deal(&mut self) -> Episode {
-        let Self { random, deck } = self;
+        let Self { mode, random, deck } = self;
         if deck.is_empty() {
-            // The faults that test the witness come twice.
-            *deck = [&Kind::ALL[..], &[Promote, KillNode]].concat();
+            *deck = Kind::all(*mode);
+            if *mode == Mode::NoEtcd {
+                // With etcd there are four kinds of promotion.
+                deck.extend([Promote, Promote]);
+            }
             deck.shuffle(random);
         }
         let mut kinds = Vec::new();
         while let Some(next) = deck.iter().position(|kind| kind.may_join(&kinds)) {
             kinds.push(deck.remove(next));
+        }
+        // A node that dies with the primary takes its marks out of reach, a case too important to leave to the deck.
+        if kinds.iter().any(|kind| kind.promotes()) && !kinds.iter().any(|kind| kind.kills_a_node()) && random.random()
+        {
+            kinds.insert(0, KillNode);
         }
         // A node that started a year ahead, with no peer in sight, would be trusted. So that heals first.
         kinds.sort_by_key(|&kind| kind != LeapClock);
