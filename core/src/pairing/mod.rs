@@ -8,8 +8,11 @@
 //! 3. The layout is recorded for good, and so is a stride.
 //! 4. Only `--adopt` overrides 1 and 2. It counts once, and not while another node is alive.
 
+mod memory;
+
 use std::time::Duration;
 
+use self::memory::Memory;
 use crate::records::{Cluster, NodeState, StoreState};
 use crate::segment::Kind;
 use crate::snowflake::Layout;
@@ -108,7 +111,6 @@ impl From<Fault> for Objection {
 pub struct Pairing {
     options: Options,
     saved: StoreState,
-    /// Format 1 saved only the cluster, which names a store whether or not this node could read its id.
     inferred_id: Option<Token>,
     /// The cluster that last admitted this node, and whether that was in the registry that it has now.
     cluster: Option<Cluster>,
@@ -140,7 +142,7 @@ impl Pairing {
             },
             options,
         };
-        let unchecked = match pairing.former_store() {
+        let unchecked = match pairing.memory().former_store() {
             Some(former) => format!("that its store is the one that it had at {former}"),
             None if pairing.options.has_etcd => "with etcd that its store is the cluster's".into(),
             None => "its store".into(),
@@ -149,7 +151,7 @@ impl Pairing {
         node.worker.layout.map_or(Ok(()), |recorded| pairing.check_layout(recorded, "this data directory"))?;
         // Now, before an embedded store is made where none belongs.
         if pairing.options.shared_store.is_none() {
-            pairing.check_move(None)?;
+            pairing.memory().check_move(None)?;
         }
         Ok(pairing)
     }
@@ -172,42 +174,14 @@ impl Pairing {
         has_leaf_table: bool,
         in_etcd: Result<Option<Cluster>, Fault>,
     ) -> Result<Admission<()>, Fault> {
-        let way_on = format!("Restore it from a backup, and nodes go on by themselves. {HOW_TO_ADOPT}");
-        // An account that has only Leaf's table never had the others.
-        if self.is_at_old_address() && (self.store_id().is_some() || !has_leaf_table) {
-            return Ok(Admission::Unchecked(format!(
-                "the store's tables are gone, and are never made again. {way_on}"
-            )));
-        }
-        if !self.has_same_etcd() {
-            self.check_move(None)?;
-        }
-        match in_etcd.map(|cluster| cluster?.store) {
-            Err(fault @ Fault::Misconfigured(_)) => Err(fault),
-            Err(fault) => {
-                Ok(Admission::Unchecked(format!("the store is empty, and etcd can't say if it is new: {fault}")))
-            }
-            Ok(Some(id)) if !self.adopting => Ok(Admission::Refused(format!(
-                "the cluster is paired with another store ({id}), and this one is empty. Correct the store setting, or \
-                 if the store was lost: {way_on}"
-            ))),
-            _ if has_leaf_table || self.options.is_private || self.adopting && self.saved.has_embedded_store => {
-                Ok(Admission::Allowed(()))
-            }
-            _ => Err(Fault::Misconfigured(
-                "there is no store here, and a node that others can reach makes none unasked, since every tag would \
-                 count from 1. If a volume or the store setting is missing, put it back. For a new deployment, run \
-                 leafd init once, with the same settings"
-                    .into(),
-            )),
-        }
+        self.memory().may_make(has_leaf_table, in_etcd)
     }
 
     /// `fresh` is the id for a cluster, in case one must be begun.
     pub fn decide(&self, sides: &Sides, now: Time, fresh: Token) -> Result<Decision, Objection> {
         // Snowflake IDs need only the etcd that the node had, so they don't wait for a store at a new address.
         if sides.store_has_answered() || !self.has_same_etcd() {
-            self.check_store(sides)?;
+            self.memory().check_store(sides)?;
         }
         let (options, own_store) = (&self.options, sides.store_id());
         self.check_stride(sides)?;
@@ -324,12 +298,13 @@ impl Pairing {
         if let Some(admission) = &sides.unmade {
             return admission.clone();
         }
-        if let Some(cause) = self.impostor(sides) {
+        if let Some(cause) = self.memory().impostor(sides) {
             return Admission::Refused(cause);
         }
-        let same_store = sides.store_id().is_some_and(|id| self.store_id() == Some(id));
+        let same_store = sides.store_id().is_some_and(|id| self.memory().store_id() == Some(id));
         let paired_before = self.same_registry && (sides.restricted || same_store);
-        let is_checked = sides.store_has_answered() && self.check_store(sides).and(self.check_stride(sides)).is_ok();
+        let is_checked =
+            sides.store_has_answered() && self.memory().check_store(sides).and(self.check_stride(sides)).is_ok();
         let allowed =
             is_checked && (!self.options.has_etcd || paired_before) && self.verdict.worker.refusal().is_none();
         if allowed { Admission::Allowed(()) } else { self.verdict.tags.clone() }
@@ -351,45 +326,6 @@ impl Pairing {
         }
     }
 
-    /// The shared store that this node last served from, if the settings name another place and nobody has said why.
-    fn former_store(&self) -> Option<&String> {
-        self.saved
-            .shared_store
-            .as_ref()
-            .filter(|_| self.saved.shared_store != self.options.shared_store && !self.options.adopt)
-    }
-
-    /// Rule 2: a store at a new address is used only once it has shown itself to be the old one.
-    fn check_store(&self, sides: &Sides) -> Result<(), Fault> {
-        match &sides.store {
-            Err(silence) if !sides.restricted && self.former_store().is_some() => Err(silence.clone()),
-            _ => self.check_move(sides.store_id()),
-        }?;
-        // It may be a restore that is half done, so the node starts, and waits. The same etcd knows by now which store
-        // is the cluster's, and rule 1 asks it.
-        let is_for_etcd = self.has_same_etcd() && sides.store.is_ok();
-        self.impostor(sides).filter(|_| !is_for_etcd).map_or(Ok(()), |cause| Err(Fault::Unavailable(cause)))
-    }
-
-    /// Rule 2: why the store that answers at the old address is not the one that this node remembers.
-    fn impostor(&self, sides: &Sides) -> Option<String> {
-        let id = if sides.restricted { self.saved.store_id } else { self.store_id() };
-        let id = id.filter(|_| sides.store_has_answered() && self.is_at_old_address())?;
-        let found =
-            sides.store_id().map_or("a store whose id the account can't read".into(), |id| format!("the store {id}"));
-        (sides.store_id() != Some(id)).then(|| {
-            format!(
-                "this node has served from the store {id}, and {found} is in its place. Put it back. {HOW_TO_ADOPT}"
-            )
-        })
-    }
-
-    /// Whether this node has served from a store where its settings now point, and nobody has said that it is gone.
-    fn is_at_old_address(&self) -> bool {
-        let has_served = self.saved.shared_store.is_some() || self.saved.has_embedded_store;
-        has_served && self.saved.shared_store == self.options.shared_store && !self.adopting
-    }
-
     /// Rule 3. It binds only a start: a node that is serving makes its new tags with the store's stride.
     fn check_stride(&self, sides: &Sides) -> Result<(), Fault> {
         match &sides.stride {
@@ -405,22 +341,6 @@ impl Pairing {
         }
     }
 
-    /// A replica or a restored dump has the id of its original. `id` is `None` if the store has none to show.
-    fn check_move(&self, id: Option<Token>) -> Result<(), Fault> {
-        let Some(former) = self.former_store() else { return Ok(()) };
-        let doubt = match id.zip(self.store_id()) {
-            // The same etcd knows which store is the cluster's by now, and rule 1 asks it.
-            Some((id, former_id)) if id == former_id || self.has_same_etcd() => return Ok(()),
-            None if self.options.shared_store.is_some() => ", or the account can't show that they are the same",
-            _ => "",
-        };
-        Err(Fault::Misconfigured(format!(
-            "this data directory has served from another store, {former}{doubt}. On this one it could repeat the IDs \
-             of other nodes, so set store as it was. To move on purpose, stop every node, copy the tags with leafd \
-             import, and start each once with --adopt"
-        )))
-    }
-
     /// Rule 3.
     fn check_layout(&self, recorded: Layout, place: &str) -> Result<(), Fault> {
         let own = self.options.layout;
@@ -433,9 +353,9 @@ impl Pairing {
         )))
     }
 
-    /// The store that this node last served from.
-    fn store_id(&self) -> Option<Token> {
-        self.saved.store_id.or(self.inferred_id)
+    fn memory(&self) -> Memory<'_> {
+        let Self { options, saved, inferred_id, adopting, .. } = self;
+        Memory { options, saved, inferred_id: *inferred_id, adopting: *adopting, has_same_etcd: self.has_same_etcd() }
     }
 
     fn has_same_etcd(&self) -> bool {

@@ -1,5 +1,6 @@
 //! Segment IDs: counters that are reserved from a store a range at a time.
 
+mod allowance;
 mod buffer;
 mod kind;
 mod life;
@@ -12,5 +13,6 @@ mod status;
 mod step;
 
 pub use self::{
-    buffer::*, kind::*, life::*, name::*, reservation::*, rows::*, scramble::*, spans::*, status::*, step::*,
+    allowance::*, buffer::*, kind::*, life::*, name::*, reservation::*, rows::*, scramble::*, spans::*, status::*,
+    step::*,
 };

@@ -105,7 +105,7 @@ impl Rows {
         let kind = &self.own.kind;
         if self.leaf.is_some() && *kind != Kind::Plain {
             return Err(Code::Invalid.because(format!(
-                "tag '{name}' is {} but has a row in leaf_alloc too, which Java Leaf could serve: delete that row",
+                "tag '{name}' is {} but has a row in Leaf's table too, which Java Leaf could serve: delete that row",
                 kind.name()
             )));
         }
@@ -129,7 +129,7 @@ impl Rows {
 pub fn no_such_tag(name: &TagName, namesake: Option<&str>) -> Refusal {
     Code::NoTag.because(match namesake {
         Some(other) if TagName::parse(other.as_bytes()).is_err() => {
-            format!("no tag '{name}', but leaf_alloc has {other:?}, which is not a valid name: mend that row")
+            format!("no tag '{name}', but Leaf's table has {other:?}, which is not a valid name: mend that row")
         }
         Some(other) => format!("no tag '{name}', but there is '{other}': use that spelling, or TAG CREATE"),
         None => format!("no tag '{name}': make it with TAG CREATE"),

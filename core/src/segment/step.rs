@@ -1,14 +1,11 @@
 //! How many IDs a refill reserves.
 
-use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use crate::DAY;
 
 /// A database outage of this many seconds should go unnoticed.
 const COVER_SECONDS: u64 = 600;
-/// The same for an outage of etcd.
-const ALLOWANCE_SECONDS: u64 = 3600;
 /// A range is at most this many times what the process has served, so that a burst or a restart loop burns few IDs.
 const GROWTH: u64 = 16;
 
@@ -49,14 +46,6 @@ impl Demand {
 /// The most that may be reserved unasked: 1% of what is left.
 pub fn spare(left: u64) -> u64 {
     left / 100
-}
-
-/// How far ahead of the counter a tag's allowance is put, and how low it may fall before that is done again. It
-/// lasts an hour at `peak` IDs a second, or six steps if those are more.
-pub fn allowance(peak: u64, step: u64, left: u64) -> RangeInclusive<u64> {
-    let hour = peak.saturating_mul(ALLOWANCE_SECONDS).max(step.saturating_mul(ALLOWANCE_SECONDS / COVER_SECONDS));
-    let most = hour.saturating_add(hour / 8).min(spare(left));
-    most - most / 9..=most
 }
 
 /// One tag's traffic in this process. Counting is an addition; only [`sample`](Self::sample) needs the time.

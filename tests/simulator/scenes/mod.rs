@@ -13,7 +13,7 @@ use leafd_core::snowflake::Record;
 use tokio::time::sleep;
 
 use self::stage::play;
-use crate::client::tag;
+use crate::client::{Client, tag};
 use crate::parts::link::Hold;
 use crate::parts::machine::Way;
 
@@ -157,6 +157,7 @@ fn one_row_below_a_mark_has_every_tag_settled() {
         }
         let copy = stage.copy();
         stage.get(0, "plain", 100).await;
+        wait(1).await;
         stage.get(1, "strict", 2).await;
         stage.kill(1);
         stage.put_back(copy);
@@ -190,5 +191,24 @@ fn a_node_that_missed_a_settling_drops_its_ranges() {
         stage.fail_over(stage.copy());
         wait(8).await;
         stage.check(buffered().is_none(), "P1: a node keeps ranges that no settling has heard of");
+    });
+}
+
+#[test]
+fn after_an_operators_word_no_tag_repeats_not_even_one_that_was_lost_whole() {
+    play(1, false, async |stage| {
+        stage.get(0, "plain", 1).await;
+        let copy = stage.copy();
+        for name in ["plain", "strict"] {
+            stage.get(0, name, 100).await;
+        }
+        stage.kill(0);
+        stage.fail_over(copy);
+        stage.replace(0);
+        stage.take(0, "plain", 100).await;
+        Client::new(stage.0.site.clone(), stage.node(0)).resume().await;
+        for name in ["plain", "strict"] {
+            stage.get(0, name, 100).await;
+        }
     });
 }

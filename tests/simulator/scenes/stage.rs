@@ -25,7 +25,7 @@ pub struct Stage(pub Arc<Cluster>);
 pub fn play(machines: u64, has_etcd: bool, scene: impl AsyncFn(&Stage)) {
     for seed in 0..3 {
         virtual_time(async {
-            let world = Arc::new(World::new(seed, None));
+            let world = Arc::new(World::new(seed, Some(Box::new(|line| println!("{line}")))));
             let steady =
                 |options| Options { has_etcd, workers: 0..=9, max_loaded_tags: 9, is_private: true, ..options };
             let stage = Stage(Cluster::quiet(world.clone(), machines, steady));
@@ -91,6 +91,7 @@ impl Stage {
 
     pub fn fail_over(&self, (contents, copy): (Contents, Duration)) {
         let site = &self.0.site;
+        site.world.dealt("failover", format_args!("to the copy of {copy:?}"));
         site.past.lock().losses.push(Loss { at: site.world.now(), copy, in_place: false, has_no_roll: false });
         site.upset();
         let mut databases = site.databases.lock();
@@ -100,6 +101,7 @@ impl Stage {
 
     /// Puts the tags' old rows into the same tables.
     pub fn put_back(&self, (contents, _): (Contents, Duration)) {
+        self.0.site.world.dealt("old rows put back", format_args!(""));
         self.0.site.upset();
         self.0.site.database().contents.tags = contents.tags;
     }
