@@ -27,7 +27,7 @@ fn a_special_tag_that_also_has_a_leaf_row_is_refused(engine: Engine) {
     for (kind, options) in SPECIAL {
         node.call(&format!("TAG CREATE {kind} {options}")).ok();
         database.sql(&format!("INSERT INTO leaf_alloc (biz_tag, max_id, step) VALUES ('{kind}', 1, 10)"));
-        node.call(&format!("NEXTID {kind}")).refused("INVALID", "leaf_alloc");
+        node.call(&format!("NEXTID {kind}")).refused("INVALID", "Leaf's table");
     }
 }
 
