@@ -43,7 +43,9 @@ impl Past {
     pub fn missed_node(&self, time: Duration, has_etcd: bool) -> Option<&'static str> {
         let mut losses = self.losses_of(time).peekable();
         losses.peek()?;
-        let is_unknown = |loss: &Loss| loss.has_no_roll || self.lone_joins.iter().any(|&at| at >= loss.copy);
+        // With two primaries, it may be the other side's node that nobody knows of.
+        let is_early = |at| at <= time || self.two_primaries.is_some();
+        let is_unknown = |loss: &Loss| loss.has_no_roll || self.lone_joins.iter().any(|&at| at >= loss.copy && is_early(at));
         if self.has_clone {
             Some("a block-level clone")
         } else {

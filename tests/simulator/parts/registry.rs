@@ -120,7 +120,8 @@ impl Link {
         let is_dead = |node| self.site.world.dead.lock().contains(&old.nodes[&node].address);
         let could_ask =
             old.with_place(Place::Present).any(|node| saw_alive.contains(&node.to_string()) && !is_dead(node));
-        if new.with_place(Place::Present).any(joins_alone) && !could_ask {
+        let is_settling = old.run != new.run && !old.nodes.is_empty();
+        if new.with_place(Place::Present).any(joins_alone) && !could_ask && !is_settling {
             self.site.past.lock().lone_joins.push(self.site.world.now());
         }
     }
