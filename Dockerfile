@@ -11,7 +11,7 @@ COPY --from=build /src/target/release/leafd /usr/local/bin/leafd
 USER 6380
 # Beyond loopback, leafd starts only with LEAFD_PASSWORD or --no-auth.
 ENV LEAFD_DATA_DIR=/data LEAFD_LISTEN=0.0.0.0:6380 LEAFD_HTTP=0.0.0.0:6381
-# The embedded store, the marks and the grant. A node that loses them counts from 1 again, unless it has a shared store.
+# The embedded store, the marks and the grant. Without a store the node stops: run the image once with `init`.
 VOLUME /data
 EXPOSE 6380 6381
 ENTRYPOINT ["leafd"]

@@ -5,21 +5,31 @@ pub mod arrival;
 pub mod cluster;
 pub mod decimal;
 pub mod env;
+pub mod export;
 pub mod gateway;
 pub mod host;
 pub mod http;
 pub mod import;
+pub mod init;
 pub mod local;
 pub mod node;
 pub mod registry;
+pub mod remembered;
 pub mod resp;
 pub mod segments;
 pub mod server;
 pub mod settings;
 pub mod snowflake;
+pub mod source;
 pub mod stats;
 pub mod store;
 pub mod waiting;
+
+/// Prints a line of a command's report. A reader that leaves early, as `head` does, must not stop the work half done.
+fn report(line: std::fmt::Arguments) {
+    use std::io::Write;
+    let _ = writeln!(std::io::stdout(), "{line}");
+}
 
 /// Property tests run the same cases every time.
 #[cfg(test)]

@@ -53,6 +53,8 @@ async fn perform(settings: &Settings) -> Result<(), Box<dyn Error>> {
         Some(Task::Completions { shell }) => {
             clap_complete::generate(*shell, &mut Settings::flags(), "leafd", &mut std::io::stdout());
         }
+        Some(Task::Init) => leafd::init::run(settings).await?,
+        Some(Task::Export { file }) => leafd::export::run(settings, file).await?,
         Some(Task::Import(request)) => leafd::import::run(settings, request).await?,
         None => {
             let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);

@@ -51,11 +51,7 @@ pub async fn run(settings: &Settings, shutdown: impl Future<Output = ()>) -> Res
     let (passwords, tls, etcd, location) =
         (settings.passwords()?, settings.tls()?, settings.etcd()?, settings.location()?);
     settings.options(settings.listen)?;
-    let data_dir = settings.data_dir()?;
-    if !settings.names_data_dir() {
-        Directory::create_with_parents(&data_dir)?;
-    }
-    let (directory, saved) = Directory::open(&data_dir)?;
+    let (directory, saved) = Directory::open(&settings.make_data_dir()?)?;
     let mut state = saved.node.clone().unwrap_or_default();
     let past = state.store.clone();
     if past.adopted && settings.adopt {

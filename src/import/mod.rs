@@ -1,50 +1,64 @@
-//! `leafd import`: copies counters in from Redis or from another store. It only raises, so it can be run again.
+//! `leafd import`: copies counters in from Redis, another store or an export. It only raises, so it can be run again.
 
+mod origin;
 mod tally;
+mod target;
 
 use std::collections::{BTreeMap, VecDeque};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::Duration;
 
-use leafd_core::records::Presence;
-use leafd_core::segment::{Action, Job, Mark, NewTag, Pattern, Rows, TagName, Terms, plan};
+use leafd_core::segment::{Action, Job, Kind, Mark, NewTag, Pattern, Rows, TagName, plan};
 use leafd_core::{Code, Fault, Refusal};
+use redis::aio::MultiplexedConnection;
 
-use self::tally::{Tally, report};
+use self::origin::Origin;
+use self::tally::Tally;
+use self::target::Target;
 use crate::env::Env;
+use crate::export::format::{self, Reader, Record};
 use crate::host::System;
-use crate::local::{Directory, OpenError};
-use crate::registry::records::NODES;
 use crate::segments::{Reserver, StoreHealth, Witness, read_each};
 use crate::settings::{self, Import, Settings};
-use crate::store::{Access, Location, READ_BATCH, SqlStore, Store, WRITE_BATCH};
+use crate::source::{self, Source};
+use crate::store::{READ_BATCH, Store, WRITE_BATCH};
+use crate::{remembered, report};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error(transparent)]
     Settings(#[from] settings::Error),
     #[error(transparent)]
-    Directory(#[from] OpenError),
-    #[error("the source's URL is not valid: {0}")]
+    Remembered(#[from] remembered::Error),
+    #[error(transparent)]
+    Source(#[from] source::Error),
+    #[error("the source is no file, and its URL is not valid: {0}; or redis://")]
     Url(String),
     #[error("can't read from Redis: {0}")]
     Redis(#[from] redis::RedisError),
-    #[error("can't read the source {0}: {1}")]
-    Source(String, Fault),
+    #[error("can't import {0}: {1}")]
+    File(PathBuf, format::Error),
     #[error(
-        "the account may not read leafd_tags in the source {0}, so any tags and floors there would be left behind: \
-         give it SELECT on the whole database"
+        "this is a restore, because {0}. Give --margin N, where N is more IDs than any one tag can have given since, \
+         or --margin 0 if none was given. Nothing was imported"
     )]
-    Hidden(String),
+    NeedsMargin(String),
     #[error(
         "there is no store at {0}. Give the server's --store, --data-dir or --config; --data-dir may name a new one"
     )]
-    NoStore(PathBuf),
-    #[error("this data directory's node has lost its store, {0}: restore it, or give --adopt to make a new one")]
-    StoreLost(PathBuf),
-    #[error("this data directory's node serves from {0}: give its --store, or --adopt to fill the embedded store")]
-    NotItsStore(String),
+    NoStore(String),
+    #[error(
+        "there is no store at {0}, and with settings that listen beyond loopback, only the import of a whole store \
+         makes one. If a volume or the store setting is missing, put it back. For a new deployment, run leafd init"
+    )]
+    NeedsInit(String),
+    #[error(
+        "every new tag in {place} is strided, since another store may give the IDs in between: import with \
+         --auto-stride {stride} --auto-offset {offset}"
+    )]
+    Stride { place: &'static str, stride: u64, offset: u64 },
+    #[error("can't use the store: {0}")]
+    Target(#[from] Fault),
     #[error("can't write to the store: {0}. What was imported stays, and it is safe to run this again")]
     Store(String),
     #[error("{0} of the tags were refused")]
@@ -52,77 +66,46 @@ pub enum Error {
 }
 
 pub async fn run(settings: &Settings, request: &Import) -> Result<(), Error> {
-    let mut importer = Importer::open(settings, request).await?;
-    let outcome = match request.url.trim().to_lowercase().split(':').next() {
-        Some("redis" | "rediss" | "valkey" | "valkeys") => importer.copy_redis().await,
-        _ => importer.copy_store().await,
+    let (env, etcd) = (Env::new(settings.options(settings.listen)?, Arc::new(System)), settings.etcd()?);
+    let origin = Origin::open(request).await?;
+    let restore = origin.why_a_restore();
+    let margin = match (request.margin, &restore) {
+        (None, Some(why)) => return Err(Error::NeedsMargin(why.clone())),
+        (margin, _) => margin.unwrap_or(0),
     };
-    importer.store.close().await;
+    report(format_args!("importing into {}", env.options.store_address));
+    let (health, witness) = (StoreHealth::new(env.clone()), etcd.map(|etcd| Witness::new(env.clone(), etcd)));
+    let target = Target::open(settings, request, &origin, &env, &health).await?;
+    // It keeps no marks, so it can run beside a server that has the data directory.
+    let reserver = Reserver::new(env.clone(), target.store.clone(), health, witness, None);
+    let auto_tag = env.options.auto_tag.clone();
+    let mut importer = Importer { request, margin, auto_tag, reserver, target, tally: Tally::new() };
+    let outcome = match origin {
+        Origin::Redis(redis) => importer.copy_redis(redis).await,
+        Origin::Store(source) => importer.copy_store(&source).await,
+        Origin::Export(path, mut reader) => importer.copy_export(&path, &mut reader).await,
+    };
+    importer.target.store.close().await;
+    if restore.is_some() && margin > 0 {
+        report(format_args!("a tag that was made since is unknown here, and would count from 1: make it with START"));
+    }
     let caveat = if request.dry_run { "dry run, so nothing was changed: " } else { "" };
     report(format_args!("{caveat}{}", importer.tally));
     outcome?;
     if importer.tally.refused > 0 { Err(Error::Refused(importer.tally.refused)) } else { Ok(()) }
 }
 
-/// An import into a store that no server uses would look like a success, and every ID would repeat.
-fn check_embedded(settings: &Settings, path: PathBuf, unmade: bool) -> Result<(), Error> {
-    let node = Directory::peek(&settings.data_dir()?)?.store;
-    match node.shared_store {
-        _ if settings.adopt => Ok(()),
-        Some(shared) => Err(Error::NotItsStore(shared)),
-        None if unmade && node.has_embedded_store => Err(Error::StoreLost(path)),
-        None if unmade && !settings.names_data_dir() => Err(Error::NoStore(path)),
-        None => Ok(()),
-    }
-}
-
 struct Importer<'a> {
     request: &'a Import,
+    margin: u64,
     auto_tag: NewTag,
     reserver: Reserver,
-    store: Arc<SqlStore>,
-    /// A dry run on a store that a real run would have to make first.
-    unmade: bool,
+    target: Target,
     tally: Tally,
 }
 
-impl<'a> Importer<'a> {
-    async fn open(settings: &Settings, request: &'a Import) -> Result<Self, Error> {
-        let (location, options) = (settings.location()?, settings.options(settings.listen)?);
-        let no_file = location.unmade_file().is_some();
-        if let Some(path) = location.path().filter(|_| settings.embedded()) {
-            check_embedded(settings, path, no_file)?;
-            if !request.dry_run {
-                Directory::create(&settings.data_dir()?)?;
-            }
-        }
-        report(format_args!("importing into {location}"));
-        let store = Arc::new(if request.dry_run { SqlStore::source(location) } else { SqlStore::new(location) });
-        let env = Env::new(options, Arc::new(System));
-        let (health, witness) =
-            (StoreHealth::new(env.clone()), settings.etcd()?.map(|etcd| Witness::new(env.clone(), etcd)));
-        // It keeps no marks, so it can run beside a server that has the data directory.
-        let reserver = Reserver::new(env.clone(), store.clone(), health.clone(), witness, None);
-        let unmade =
-            request.dry_run && (no_file || store.is_blank().await.map_err(|fault| Error::Store(fault.to_string()))?);
-        if !unmade {
-            let opened = async {
-                if let (Access::Unmade { .. }, false) = (store.open().await?, request.dry_run) {
-                    store.make(env.host.random().into()).await?;
-                }
-                if request.dry_run { Ok(()) } else { health.open(&*store).await }
-            };
-            opened.await.map_err(|fault| Error::Store(fault.to_string()))?;
-        }
-        Ok(Self { request, auto_tag: env.options.auto_tag.clone(), reserver, store, unmade, tally: Tally::new() })
-    }
-
-    async fn copy_redis(&mut self) -> Result<(), Error> {
-        let patience = Some(Duration::from_secs(30));
-        let config =
-            redis::AsyncConnectionConfig::new().set_response_timeout(patience).set_connection_timeout(patience);
-        let client = redis::Client::open(self.request.url.trim())?;
-        let mut redis = client.get_multiplexed_async_connection_with_config(&config).await?;
+impl Importer<'_> {
+    async fn copy_redis(&mut self, mut redis: MultiplexedConnection) -> Result<(), Error> {
         let mut cursor = 0u64;
         loop {
             let mut scan = redis::cmd("SCAN");
@@ -155,67 +138,67 @@ impl<'a> Importer<'a> {
             str::from_utf8(&value).ok().and_then(|text| text.parse().ok()).ok_or("it is not an integer")?;
         let value = u64::try_from(value).map_err(|_| "it is negative")?;
         let make = Some(self.auto_tag.clone());
-        Ok((name, Job { make, ..Action::Raise(value.saturating_add(self.request.margin)).into() }))
+        Ok((name, Job { make, ..Action::Raise(value.saturating_add(self.margin)).into() }))
     }
 
-    async fn copy_store(&mut self) -> Result<(), Error> {
-        let location = Location::parse(&self.request.url, None, None);
-        let location = location.map_err(|cause| Error::Url(format!("{cause}; or redis://")))?;
-        let (source, unread) = (SqlStore::source(location.clone()), |fault| Error::Source(location.to_string(), fault));
-        source.open().await.map_err(unread)?;
-        if source.hides_own_tags().await {
-            return Err(Error::Hidden(location.to_string()));
-        }
-        let (stored, pattern) =
-            (source.stored_names().await.map_err(unread)?, Pattern::new(self.request.pattern.as_bytes()));
-        let valid =
-            |name: &String| TagName::parse(name.as_bytes()).map_err(|bad| self.tally.skip(name, &bad.message)).ok();
-        let names: Vec<TagName> = stored.iter().filter(|name| pattern.matches(name)).filter_map(valid).collect();
+    async fn copy_store(&mut self, source: &Source) -> Result<(), Error> {
+        let names = source.names(&self.request.pattern, |name, why| self.tally.skip(name, why)).await?;
         for names in names.chunks(READ_BATCH) {
             let mut jobs = Vec::new();
-            for (name, rows) in names.iter().zip(source.read(names).await.map_err(unread)?) {
-                match rows.check_kind(name, Mark::default()).map(|()| self.continuation(&rows)) {
-                    Ok(Some(job)) => jobs.push((name.clone(), job)),
-                    Ok(None) => self.tally.refuse(name, "the margin would use up all the IDs that it has left"),
+            for (name, rows) in names.iter().zip(source.read(names).await?) {
+                match rows.check_kind(name, Mark::default()) {
+                    Ok(()) => jobs.extend(self.continuation(Record::of(name, &rows))),
                     Err(refusal) => self.tally.skip(name.as_str(), &refusal.message),
                 }
             }
             self.apply(jobs).await?;
         }
-        // A Leaf table has no registry.
-        for (_, node) in source.registry().read_all::<Presence>(NODES).await.unwrap_or_default() {
-            let address = node.value.address;
+        for address in source.live_nodes().await {
             report(format_args!("the node at {address:?} still serves from the source: stop it, and import again"));
         }
-        source.close().await;
-        Ok(())
+        Ok(source.finish().await?)
     }
 
-    /// `None` if the margin would exhaust the tag, which nothing could undo.
-    fn continuation(&self, rows: &Rows) -> Option<Job> {
-        let own = &rows.own;
-        let (kind, description) = (own.kind.clone(), rows.description().into());
-        let make = NewTag { kind, start: 1, step: rows.step(), description, rate: own.rate, disabled: own.disabled };
-        let mark = Mark { high: rows.next().saturating_add(self.request.margin), ..own.mark };
-        if own.kind.left(mark.high) == 0 && own.kind.left(rows.next()) > 0 {
+    async fn copy_export(&mut self, path: &Path, reader: &mut Reader) -> Result<(), Error> {
+        let (pattern, mut jobs) = (Pattern::new(self.request.pattern.as_bytes()), Vec::new());
+        while let Some(record) = reader.next_record().map_err(|cause| Error::File(path.into(), cause))? {
+            if pattern.matches(record.tag.as_str()) {
+                jobs.extend(self.continuation(record));
+            }
+            if jobs.len() == READ_BATCH {
+                self.apply(std::mem::take(&mut jobs)).await?;
+            }
+        }
+        self.apply(jobs).await
+    }
+
+    /// Refuses a tag that the margin would exhaust, which nothing could undo.
+    fn continuation(&mut self, record: Record) -> Option<(TagName, Job)> {
+        let Record { tag, numbering: kind, next, step, description, rate, disabled, deleted, fingerprint } = record;
+        let stride = if let Kind::Strided { stride, .. } = kind { stride } else { 1 };
+        let high = next.saturating_add(self.margin.saturating_mul(stride));
+        if kind.left(high) == 0 && kind.left(next) > 0 {
+            self.tally.refuse(&tag, "the margin would use up all the IDs that it has left");
             return None;
         }
+        let action = Action::Continue(kind.clone(), Mark { high, fingerprint, ..Mark::default() });
         // A deleted tag stays deleted, but its name must not count from 1 again.
-        Some(Job { make: rows.exists().then_some(make), ..Action::Continue(own.kind.clone(), mark).into() })
+        let make = (!deleted).then_some(NewTag { kind, start: 1, step, description, rate, disabled });
+        Some((tag, Job { make, ..action.into() }))
     }
 
     async fn apply(&mut self, jobs: Vec<(TagName, Job)>) -> Result<(), Error> {
         let names: Vec<TagName> = jobs.iter().map(|(name, _)| name.clone()).collect();
-        let found = match self.unmade {
+        let found = match self.target.is_unmade {
             true => vec![Ok(Rows::default()); names.len()],
-            false => read_each(&*self.store, &names).await.map_err(|fault| Error::Store(fault.to_string()))?,
+            false => read_each(&*self.target.store, &names).await.map_err(|fault| Error::Store(fault.to_string()))?,
         };
         let mut needed = Vec::new();
         for ((name, job), found) in jobs.into_iter().zip(found) {
             if let (Action::Raise(above), Ok(found)) = (&job.action, &found) {
-                self.tally.compare(&name, above - self.request.margin, *above, found);
+                self.tally.compare(&name, above - self.margin, *above, found);
             }
-            let foresee = |found| Ok((plan(&name, &found, Mark::default(), &job, &Terms::default())?, found));
+            let foresee = |found| Ok((plan(&name, &found, Mark::default(), &job, &self.target.terms)?, found));
             match found.map_err(Refusal::from).and_then(foresee) {
                 Ok((plan, found)) if plan.rows == found => self.tally.unchanged += 1,
                 Ok(_) if !self.request.dry_run => needed.push((name, job)),

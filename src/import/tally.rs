@@ -1,17 +1,13 @@
 //! What an import tells its user: a line for each tag that needs one, and the counts.
 
 use std::fmt;
-use std::io::{self, Write};
 use std::time::{Duration, Instant};
 
 use leafd_core::segment::{Rows, TagName};
 
-const PROGRESS_INTERVAL: Duration = Duration::from_secs(2);
+use crate::report;
 
-/// A reader that leaves early, as `head` does, must not stop the import half done.
-pub fn report(line: fmt::Arguments) {
-    let _ = writeln!(io::stdout(), "{line}");
-}
+const PROGRESS_INTERVAL: Duration = Duration::from_secs(2);
 
 pub struct Tally {
     made: u64,
@@ -32,7 +28,9 @@ impl Tally {
     pub fn count(&mut self, name: &TagName, Rows { own, .. }: &Rows, made: bool) {
         let (count, verb) = if made { (&mut self.made, "made") } else { (&mut self.raised, "raised") };
         *count += 1;
-        report(format_args!("{verb} {:?}, {}: it goes on from {}", name.as_str(), own.kind.name(), own.mark.floor));
+        // Nodes may have buffered what lies between an old tag's floor and its counter.
+        let next = own.kind.value(own.kind.position(if made { own.mark.high } else { own.mark.floor }));
+        report(format_args!("{verb} {:?}, {}: it goes on from {next}", name.as_str(), own.kind.name()));
     }
 
     pub fn skip(&mut self, key: &str, why: &str) {

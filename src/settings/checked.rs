@@ -11,8 +11,12 @@ use leafd_core::{Options, Time};
 
 use super::{Error, Settings, expanded};
 use crate::gateway::{Limits, Passwords};
+use crate::local::Directory;
 use crate::registry::{Etcd, EtcdOptions, Registry};
 use crate::store::Location;
+
+/// The embedded store's name in the data directory.
+pub const EMBEDDED_FILE: &str = "leafd.db";
 
 impl Settings {
     fn require(&self, holds: bool, key: &str, cause: impl ToString) -> Result<(), Error> {
@@ -30,15 +34,26 @@ impl Settings {
         self.data_dir.is_some()
     }
 
+    /// Makes the data directory. One that was named must have its parent, which may be a volume that is not mounted.
+    pub fn make_data_dir(&self) -> Result<PathBuf, Error> {
+        let path = self.data_dir()?;
+        let made = if self.names_data_dir() { Directory::create(&path) } else { Directory::create_with_parents(&path) };
+        made.map(|()| path).map_err(|error| self.bad("data_dir", error))
+    }
+
     pub fn embedded(&self) -> bool {
         self.store.is_none()
     }
 
     fn embedded_file(&self) -> Result<PathBuf, Error> {
-        Ok(self.data_dir()?.join("leafd.db"))
+        Ok(self.data_dir()?.join(EMBEDDED_FILE))
     }
 
     pub fn location(&self) -> Result<Location, Error> {
+        Ok(self.database()?.with_table(self.table.clone(), "--table"))
+    }
+
+    fn database(&self) -> Result<Location, Error> {
         let Some(url) = &self.store else { return Ok(Location::file(&self.embedded_file()?)) };
         let parsed = Location::parse(url, self.store_user.as_deref(), self.store_password.as_deref());
         let location = parsed.map_err(|cause| self.bad("store", format!("the URL is not valid: {cause}")))?;

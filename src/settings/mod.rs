@@ -14,8 +14,10 @@ use clap::builder::{BoolishValueParser, PathBufValueParser, RangedU64ValueParser
 use clap::{ArgAction, Parser, Subcommand, value_parser};
 use leafd_core::snowflake::Layout;
 
+pub use self::checked::EMBEDDED_FILE;
 pub use self::sources::Error;
 use self::sources::Origins;
+use crate::store::TableName;
 
 /// An ID server that speaks the Redis protocol. With no command, it serves.
 #[derive(Parser)]
@@ -44,6 +46,9 @@ pub struct Settings {
     /// sqlite://, mysql://, postgres:// or jdbc:mysql:// [default: leafd.db in the data directory]
     #[arg(long, value_name = "URL")]
     store: Option<String>,
+    /// The name of Leaf's table in the store
+    #[arg(long, value_name = "NAME", default_value_t)]
+    table: TableName,
     /// The store's user, in place of the one in the URL
     #[arg(long, value_name = "NAME")]
     store_user: Option<String>,
@@ -77,7 +82,7 @@ pub struct Settings {
     /// The workers that this node may take [default: all]
     #[arg(long, value_name = "A-B", value_parser = worker_range, help_heading = "Snowflake IDs")]
     worker_range: Option<RangeInclusive<u32>>,
-    /// A worker that is this node's alone, on your word
+    /// A fixed worker number. You must make sure that no other node uses it
     #[arg(long, value_name = "N", help_heading = "Snowflake IDs")]
     worker_id: Option<u32>,
     #[arg(long, value_name = "UNIX_MS", default_value_t = Layout::LEAF.epoch.0, help_heading = "Snowflake IDs")]
@@ -110,7 +115,7 @@ pub struct Settings {
     #[arg(long, value_name = "N", default_value = "1000", help_heading = "Tags that INCR makes")]
     #[arg(value_parser = value_parser!(u64).range(1..=i32::MAX as u64))]
     auto_step: u64,
-    /// Above 1, they give only IDs with id % auto_stride == auto_offset
+    /// Above 1, every new tag gives only IDs with id % auto_stride == auto_offset. The store records both
     #[arg(long, value_name = "N", default_value = "1", help_heading = "Tags that INCR makes")]
     auto_stride: u64,
     #[arg(long, value_name = "N", default_value = "0", help_heading = "Tags that INCR makes")]
@@ -165,22 +170,32 @@ Passwords have no flag: LEAFD_PASSWORD, LEAFD_ADMIN_PASSWORD, LEAFD_STORE_PASSWO
 
 #[derive(Subcommand)]
 pub enum Task {
-    /// Copies tags into this store from another store or from Redis, only ever raising
+    /// Makes the store that the settings name, once, and exits
+    Init,
+    /// Copies tags into this store from another store, an export or Redis, only ever raising
     Import(Import),
+    /// Writes every tag, with its options, key and counter, to a file that only its owner can read
+    Export {
+        #[arg(value_parser = path())]
+        file: PathBuf,
+    },
     /// Prints a completion script for a shell
     Completions { shell: clap_complete::Shell },
 }
 
 #[derive(clap::Args)]
 pub struct Import {
-    /// A store's URL, or redis:// or rediss://
-    pub url: String,
+    /// A store's URL, redis:// or rediss://, or a file that leafd export wrote
+    pub source: String,
+    /// The name of Leaf's table in the source store
+    #[arg(long, value_name = "NAME", default_value_t)]
+    pub from_table: TableName,
     /// Only the tags that match this glob
     #[arg(long = "match", value_name = "PATTERN", default_value = "*")]
     pub pattern: String,
-    /// Go on this far above each counter, for IDs that the source gives meanwhile
-    #[arg(long, value_name = "N", default_value = "0")]
-    pub margin: u64,
+    /// Skip so many IDs of each tag, for those that the source has given since or gives meanwhile. A restore needs it
+    #[arg(long, value_name = "N")]
+    pub margin: Option<u64>,
     /// Say what would change, and change nothing
     #[arg(long)]
     pub dry_run: bool,

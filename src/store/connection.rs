@@ -18,6 +18,7 @@ use tokio::sync::{Semaphore, SemaphorePermit};
 
 use super::Location;
 use super::dialect::Dialect;
+use super::location::Driver;
 use crate::waiting::within;
 
 /// Less than the `wait_timeout` after which MySQL closes a session.
@@ -101,7 +102,7 @@ impl Connection {
 }
 
 pub struct Pool {
-    location: Location,
+    pub location: Location,
     pub dialect: Dialect,
     idle: Mutex<Vec<(Connection, Instant)>>,
     /// SQLite has one writer, so it gets one connection. A server's are limited by what the node does at once.
@@ -114,6 +115,11 @@ impl Pool {
     pub fn new(location: Location) -> Self {
         let turns = Semaphore::new(if location.dialect() == Dialect::Sqlite { 1 } else { 32 });
         Self { dialect: location.dialect(), location, idle: Mutex::default(), turns, made: 0.into() }
+    }
+
+    /// Leaf's table, as a statement names it.
+    pub fn leaf_table(&self) -> String {
+        self.dialect.quoted(self.location.table.as_str())
     }
 
     /// The store holds keys, and SQLite would make its file readable by all. If this fails, connecting says why.
@@ -165,10 +171,10 @@ impl Pool {
         if self.location.path().is_some_and(|path| path.metadata().is_ok_and(|file| file.len() == 1)) {
             return Err(sqlx::Error::Configuration("the file is truncated to one byte".into()));
         }
-        let connection = match &self.location {
-            Location::Sqlite(options) => Connection::Sqlite(options.connect().await?),
-            Location::Postgres(options) => Connection::Postgres(options.connect().await?),
-            Location::MySql(options) => {
+        let connection = match &self.location.driver {
+            Driver::Sqlite(options) => Connection::Sqlite(options.connect().await?),
+            Driver::Postgres(options) => Connection::Postgres(options.connect().await?),
+            Driver::MySql(options) => {
                 let mut driver = options.connect().await?;
                 sqlx::raw_sql(Dialect::MYSQL_SESSION).execute(&mut driver).await?;
                 Connection::MySql(driver)
@@ -194,7 +200,7 @@ pub struct Session<'a> {
     _turn: SemaphorePermit<'a>,
 }
 
-/// Builds a query. The text is this module's own; whatever comes from users is a parameter.
+/// Builds a query. The text is this module's own, but for a checked table name. All else from users is a parameter.
 macro_rules! query {
     ($sql:expr, $params:expr) => {
         $params.iter().fold(sqlx::query(AssertSqlSafe($sql)), |query, param| match param {

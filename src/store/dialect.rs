@@ -6,6 +6,8 @@ use leafd_core::Fault;
 use sqlx::mysql::MySqlDatabaseError;
 use tokio_rustls::rustls;
 
+use super::TableName;
+
 /// What format 2 adds to `leafd_tags`.
 pub const ALLOWANCE_COLUMN: &str = "allowance BIGINT NOT NULL DEFAULT 0";
 
@@ -91,8 +93,8 @@ impl Dialect {
         self.integer(&format!("CASE WHEN {wide} >= {max} THEN {max} WHEN {wide} > 0 THEN {exact} ELSE 0 END"))
     }
 
-    pub fn quoted(self, column: &str) -> String {
-        if self == Self::Postgres { format!("\"{column}\"") } else { format!("`{column}`") }
+    pub fn quoted(self, name: &str) -> String {
+        if self == Self::Postgres { format!("\"{name}\"") } else { format!("`{name}`") }
     }
 
     /// A table's columns; none if there is no such table.
@@ -103,30 +105,80 @@ impl Dialect {
                 "SELECT column_name FROM information_schema.columns WHERE table_schema = DATABASE() AND table_name = ?"
             }
             Self::Postgres => {
-                "SELECT CAST(attname AS TEXT) FROM pg_attribute WHERE attrelid = to_regclass(?) AND NOT attisdropped"
+                "SELECT CAST(attname AS TEXT) FROM pg_attribute \
+                 WHERE attrelid = to_regclass(quote_ident(?)) AND attnum > 0 AND NOT attisdropped"
             }
         }
     }
 
+    /// The tables within reach that have Leaf's three columns.
+    pub fn lookalikes(self) -> &'static str {
+        match self {
+            Self::Sqlite => {
+                "SELECT t.name FROM sqlite_schema AS t, pragma_table_info(t.name) AS c WHERE t.type = 'table' \
+                 AND LOWER(c.name) IN ('biz_tag', 'max_id', 'step') GROUP BY t.name HAVING COUNT(*) = 3 ORDER BY 1"
+            }
+            Self::MySql => {
+                "SELECT CAST(table_name AS BINARY) FROM information_schema.columns WHERE table_schema = DATABASE() \
+                 AND LOWER(column_name) IN ('biz_tag', 'max_id', 'step') GROUP BY 1 HAVING COUNT(*) = 3 ORDER BY 1"
+            }
+            Self::Postgres => {
+                "SELECT CAST(relname AS TEXT) FROM pg_class JOIN pg_attribute ON attrelid = pg_class.oid \
+                 WHERE relkind IN ('r', 'p', 'v', 'f') AND pg_table_is_visible(pg_class.oid) \
+                 AND LOWER(attname) IN ('biz_tag', 'max_id', 'step') GROUP BY 1 HAVING COUNT(*) >= 3 ORDER BY 1"
+            }
+        }
+    }
+
+    /// A row if a table's `biz_tag` is as [`create_leaf_table`](Self::create_leaf_table) makes it. Leaf's own DDL
+    /// gives it a default, and leaves it a collation that ignores case.
+    pub fn key_as_leafd_makes_it(self) -> &'static str {
+        match self {
+            Self::Sqlite => {
+                "SELECT 1 FROM pragma_table_info(?) \
+                 WHERE name = 'biz_tag' AND type = 'VARCHAR(128)' AND `notnull` AND dflt_value IS NULL"
+            }
+            Self::MySql => {
+                "SELECT 1 FROM information_schema.columns WHERE table_schema = DATABASE() AND table_name = ? \
+                 AND column_name = 'biz_tag' AND character_maximum_length = 128 AND column_default IS NULL \
+                 AND collation_name = 'utf8mb4_bin'"
+            }
+            Self::Postgres => {
+                "SELECT 1 FROM pg_attribute WHERE attrelid = to_regclass(quote_ident(?)) AND attname = 'biz_tag' \
+                 AND format_type(atttypid, atttypmod) = 'character varying(128)' AND NOT atthasdef"
+            }
+        }
+    }
+
+    /// What an administrator runs so that the `allowance` column is added.
+    pub fn how_to_add_allowances(self) -> String {
+        let alter = format!("ALTER TABLE leafd_tags ADD COLUMN {ALLOWANCE_COLUMN}");
+        match self {
+            Self::MySql => format!("run GRANT ALTER ON leafd_tags TO the account, or run {alter}"),
+            _ => format!("as the table's owner, run {alter}"),
+        }
+    }
+
     /// Rows that each say why the store can't be trusted with a reservation.
-    pub fn defects(self) -> &'static str {
+    pub fn defects(self, table: &TableName) -> String {
         match self {
             Self::Sqlite => {
                 // quick_check would pass an index that has lost a tag.
                 "SELECT 'the file is truncated or corrupt: ' || integrity_check FROM pragma_integrity_check \
                  WHERE integrity_check <> 'ok'"
+                    .into()
             }
-            Self::MySql => {
+            Self::MySql => format!(
                 "SELECT CONCAT(table_name, ' is a ', engine, ' table, which has no transactions: run ALTER TABLE ', \
                  table_name, ' ENGINE = InnoDB') FROM information_schema.tables JOIN information_schema.engines \
                  USING (engine) WHERE table_schema = DATABASE() AND transactions <> 'YES' \
-                 AND table_name IN ('leaf_alloc', 'leafd_tags', 'leafd_registry')"
-            }
-            Self::Postgres => {
+                 AND table_name IN ('{table}', 'leafd_tags', 'leafd_registry')"
+            ),
+            Self::Postgres => format!(
                 "SELECT CAST(relname AS TEXT) || ' is an unlogged table, which a crash empties: make it LOGGED' \
                  FROM pg_class WHERE relpersistence = 'u' \
-                 AND oid IN (to_regclass('leaf_alloc'), to_regclass('leafd_tags'), to_regclass('leafd_registry'))"
-            }
+                 AND oid IN (to_regclass('\"{table}\"'), to_regclass('leafd_tags'), to_regclass('leafd_registry'))"
+            ),
         }
     }
 
@@ -163,10 +215,11 @@ impl Dialect {
         format!("SELECT {} FROM {table}", self.integer(&format!("SUM({hash}(CONCAT_WS('|', {columns})))")))
     }
 
-    pub fn create_leaf_alloc(self) -> String {
+    pub fn create_leaf_table(self, table: &TableName) -> String {
+        let table = self.quoted(table.as_str());
         let on_update = if self == Self::MySql { "ON UPDATE CURRENT_TIMESTAMP" } else { "" };
         self.create(&format!(
-            "leaf_alloc (biz_tag VARCHAR(128) NOT NULL PRIMARY KEY, max_id BIGINT NOT NULL DEFAULT 1, \
+            "{table} (biz_tag VARCHAR(128) NOT NULL PRIMARY KEY, max_id BIGINT NOT NULL DEFAULT 1, \
              step INT NOT NULL, description VARCHAR(256), \
              update_time TIMESTAMP NOT NULL DEFAULT CURRENT_TIMESTAMP {on_update})"
         ))

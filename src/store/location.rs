@@ -10,6 +10,7 @@ use sqlx::postgres::PgConnectOptions;
 use sqlx::sqlite::{SqliteConnectOptions, SqliteJournalMode, SqliteSynchronous};
 use url::Url;
 
+use super::TableName;
 use super::dialect::Dialect;
 
 /// The parameters that sqlx reads for both servers, and those that it reads only for PostgreSQL.
@@ -30,24 +31,36 @@ const POSTGRES_PARAMETERS: [&str; 11] = [
 
 /// Where a store is, and how to log in. It prints without the password.
 #[derive(Clone)]
-pub enum Location {
+pub struct Location {
+    pub(super) driver: Driver,
+    pub(super) table: TableName,
+    /// What errors call the setting that names the table.
+    pub(super) table_setting: &'static str,
+}
+
+#[derive(Clone)]
+pub(super) enum Driver {
     Sqlite(Box<SqliteConnectOptions>),
     MySql(Box<MySqlConnectOptions>),
     Postgres(Box<PgConnectOptions>),
 }
 
 impl Location {
+    fn new(driver: Driver) -> Self {
+        Self { driver, table: TableName::default(), table_setting: "--table" }
+    }
+
+    /// Connecting never makes the file, since an empty one could later pass for a store.
     pub fn file(path: &Path) -> Self {
         let options = SqliteConnectOptions::new()
             .filename(path)
-            .create_if_missing(true)
             .journal_mode(SqliteJournalMode::Wal)
             .synchronous(SqliteSynchronous::Full)
             // macOS needs this for a sync to reach the disk.
             .pragma("fullfsync", "ON")
             .row_buffer_size(1024)
             .busy_timeout(Duration::from_secs(10));
-        Self::Sqlite(options.disable_statement_logging().into())
+        Self::new(Driver::Sqlite(options.disable_statement_logging().into()))
     }
 
     /// The error never repeats the URL, which may hold a password.
@@ -96,7 +109,7 @@ impl Location {
         }
         if postgres {
             check_parameters(&url, |key| POSTGRES_PARAMETERS.contains(&key))?;
-            return Ok(Self::Postgres(logged_in!(PgConnectOptions).into()));
+            return Ok(Self::new(Driver::Postgres(logged_in!(PgConnectOptions).into())));
         }
         // Connector/J has hundreds that mean nothing here, so only those that ask for TLS must be known.
         let about_tls = |key: &str| key.to_lowercase().starts_with("ssl") || key.eq_ignore_ascii_case("tls");
@@ -105,37 +118,39 @@ impl Location {
         if let Some(mode) = jdbc_tls_mode(parameter)? {
             options = options.ssl_mode(mode);
         }
-        Ok(Self::MySql(options.into()))
+        Ok(Self::new(Driver::MySql(options.into())))
     }
 
-    /// The same store, for reading only: a file that is missing is not made.
-    pub fn existing(self) -> Self {
-        match self {
-            Self::Sqlite(options) => Self::Sqlite(options.create_if_missing(false).into()),
-            server => server,
-        }
+    pub fn with_table(self, table: TableName, table_setting: &'static str) -> Self {
+        Self { table, table_setting, ..self }
+    }
+
+    pub fn table(&self) -> &TableName {
+        &self.table
     }
 
     pub fn path(&self) -> Option<PathBuf> {
-        match self {
-            Self::Sqlite(options) => Some(options.get_filename().into()),
+        match &self.driver {
+            Driver::Sqlite(options) => Some(options.get_filename().into()),
             _ => None,
         }
     }
 
     /// All that decides which tables are reached. On PostgreSQL, the user and the options choose the schema.
     pub fn identity(&self) -> String {
-        match self {
-            Self::MySql(options) if let Some(socket) = options.get_socket() => {
+        let database = match &self.driver {
+            Driver::MySql(options) if let Some(socket) = options.get_socket() => {
                 format!("{self} at {}", socket.display())
             }
-            Self::Postgres(options) => {
+            Driver::Postgres(options) => {
                 let socket = options.get_socket().map(|socket| format!(" at {}", socket.display())).unwrap_or_default();
                 let with = options.get_options().map(|options| format!(" with {options}")).unwrap_or_default();
                 format!("{self}{socket} as {}{with}", options.get_username())
             }
             _ => self.to_string(),
-        }
+        };
+        // Data directories of format 1 name no table.
+        if self.table == TableName::default() { database } else { format!("{database}, table {}", self.table) }
     }
 
     /// The store's file, if it is missing or empty.
@@ -144,10 +159,10 @@ impl Location {
     }
 
     pub(super) fn dialect(&self) -> Dialect {
-        match self {
-            Self::Sqlite(_) => Dialect::Sqlite,
-            Self::MySql(_) => Dialect::MySql,
-            Self::Postgres(_) => Dialect::Postgres,
+        match &self.driver {
+            Driver::Sqlite(_) => Dialect::Sqlite,
+            Driver::MySql(_) => Dialect::MySql,
+            Driver::Postgres(_) => Dialect::Postgres,
         }
     }
 }
@@ -207,10 +222,10 @@ fn jdbc_tls_mode(parameter: impl Fn(&'static str) -> Option<String>) -> Result<O
 
 impl fmt::Display for Location {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let (scheme, host, port, database) = match self {
-            Self::Sqlite(options) => return write!(f, "sqlite://{}", options.get_filename().display()),
-            Self::MySql(options) => ("mysql", options.get_host(), options.get_port(), options.get_database()),
-            Self::Postgres(options) => ("postgres", options.get_host(), options.get_port(), options.get_database()),
+        let (scheme, host, port, database) = match &self.driver {
+            Driver::Sqlite(options) => return write!(f, "sqlite://{}", options.get_filename().display()),
+            Driver::MySql(options) => ("mysql", options.get_host(), options.get_port(), options.get_database()),
+            Driver::Postgres(options) => ("postgres", options.get_host(), options.get_port(), options.get_database()),
         };
         write!(f, "{scheme}://{host}:{port}/{}", database.unwrap_or_default())
     }

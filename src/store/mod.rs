@@ -2,10 +2,13 @@
 
 mod connection;
 mod dialect;
+mod facts;
 mod location;
+mod making;
 mod registry;
 mod rows;
 mod schema;
+mod table;
 mod tags;
 mod transaction;
 mod view;
@@ -16,6 +19,7 @@ use leafd_core::settling::Run;
 use leafd_core::{Fault, Token};
 
 pub use self::location::Location;
+pub use self::table::TableName;
 pub use self::tags::SqlStore;
 pub use self::view::View;
 use crate::registry::{Change, Registry, Swap};
@@ -30,7 +34,7 @@ pub const WRITE_BATCH: usize = 128;
 pub enum Access {
     Full,
     ReadOnly,
-    /// It has only `leaf_alloc`, as Java Leaf does.
+    /// It has only Leaf's table, as Java Leaf does.
     LeafOnly,
     /// The store has not been made, or is being restored. Only [`Store::make`] works.
     Unmade {
@@ -58,7 +62,7 @@ pub trait Store: Send + Sync {
     /// that is restricted from the next `open` on.
     async fn make(&self, id: Token) -> Result<(), Fault>;
 
-    /// Whether Leaf's table was there before leafd, as of the last `open`.
+    /// Whether Leaf's table is not one that leafd made, as of the last `open`.
     fn shares_leafs_table(&self) -> bool;
 
     async fn view(&self) -> Result<View, Fault>;

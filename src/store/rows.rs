@@ -5,8 +5,7 @@ use std::collections::HashMap;
 use leafd_core::Fault;
 use leafd_core::segment::{Fingerprint, Kind, LeafRow, Mark, OwnRow, Rows, TagName};
 
-use super::connection::{Param, Row, Session};
-use super::dialect::Dialect;
+use super::connection::{Param, Pool, Row, Session};
 use super::schema::Schema;
 use super::{Access, READ_BATCH, WRITE_BATCH};
 
@@ -15,14 +14,20 @@ pub const LENGTHS: [usize; 5] = [1, 8, 32, WRITE_BATCH, READ_BATCH];
 const OWN_COLUMNS: &str = "kind, step, description, rate, disabled, floor_id, high_id, fingerprint";
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Table {
-    pub name: &'static str,
-    pub key: &'static str,
-    pub counter: &'static str,
+pub enum Table {
+    Leaf,
+    Own,
 }
 
-pub const LEAF: Table = Table { name: "leaf_alloc", key: "biz_tag", counter: "max_id" };
-pub const OWN: Table = Table { name: "leafd_tags", key: "tag", counter: "high_id" };
+impl Table {
+    /// Its name in a statement, its key and its counter.
+    pub fn names(self, pool: &Pool) -> (String, &'static str, &'static str) {
+        match self {
+            Self::Leaf => (pool.leaf_table(), "biz_tag", "max_id"),
+            Self::Own => ("leafd_tags".into(), "tag", "high_id"),
+        }
+    }
+}
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Mode {
@@ -36,21 +41,21 @@ pub fn padded<T>(items: &[T]) -> Vec<&T> {
     items.iter().chain(items.last().into_iter().cycle()).take(length).collect()
 }
 
-/// The rows of each name. Every node locks `leafd_tags` before `leaf_alloc`, and each in the order of the names, so
-/// no two wait for each other.
+/// The rows of each name. Every node locks `leafd_tags` before Leaf's table, and each in the order of the names,
+/// so no two wait for each other.
 pub async fn find(
     session: &mut Session<'_>,
     schema: &Schema,
     names: &[TagName],
     mode: Mode,
 ) -> Result<Vec<Rows>, Fault> {
-    let dialect = session.pool.dialect;
+    let (pool, dialect) = (session.pool, session.pool.dialect);
     let tags: Vec<Param> = padded(names).iter().map(|name| name.as_str().into()).collect();
     let description = schema.description.as_deref().unwrap_or("''");
     let leaf_columns = format!("{}, {}, {description}", dialect.clamped("max_id"), dialect.clamped("step"));
     let locks_own = mode == Mode::Lock && schema.access == Access::Full;
     let own_columns = format!("{OWN_COLUMNS}, {}", if schema.keeps_allowances { "allowance" } else { "high_id * 0" });
-    let select_own = select(dialect, OWN, &own_columns, tags.len(), if locks_own { mode } else { Mode::Read });
+    let select_own = select(pool, Table::Own, &own_columns, tags.len(), if locks_own { mode } else { Mode::Read });
 
     let mut own = if locks_own && names.len() == 1 { session.fetch(&select_own, &tags).await? } else { Vec::new() };
     // Only a row that is there can be locked, so a missing one gets a placeholder. A batch adds those before it locks
@@ -60,7 +65,7 @@ pub async fn find(
         session.execute(&format!("INSERT INTO leafd_tags (tag) VALUES {values} {unless_present}"), &tags).await?;
         own = session.fetch(&select_own, &tags).await?;
     }
-    let leaf = session.fetch(&select(dialect, LEAF, &leaf_columns, tags.len(), mode), &tags).await?;
+    let leaf = session.fetch(&select(pool, Table::Leaf, &leaf_columns, tags.len(), mode), &tags).await?;
     if !locks_own && schema.access != Access::LeafOnly {
         own = session.fetch(&select_own, &tags).await?;
     }
@@ -78,7 +83,8 @@ pub async fn find(
         };
         let rows = found.entry(asked.into()).or_default();
         if mode == Mode::Lock && (rows.leaf.is_some() || rows.namesake.is_some()) {
-            return Err(Fault::Rejected("leaf_alloc has the tag twice: make biz_tag its primary key".into()));
+            let table = &pool.location.table;
+            return Err(Fault::Rejected(format!("{table} has the tag twice: make biz_tag its primary key")));
         } else if stored == asked {
             rows.leaf = Some(LeafRow { max_id: row.count(2)?, step: row.count(3)?, description: row.text(4)? });
         } else {
@@ -90,7 +96,8 @@ pub async fn find(
 }
 
 /// A query for `count` tags. Each row has the position of the tag that locked it, its key, and then the `columns`.
-fn select(dialect: Dialect, Table { name, key, .. }: Table, columns: &str, count: usize, mode: Mode) -> String {
+fn select(pool: &Pool, table: Table, columns: &str, count: usize, mode: Mode) -> String {
+    let (dialect, (name, key, _)) = (pool.dialect, table.names(pool));
     let rest = format!("{key}, {columns} FROM {name} WHERE {key}");
     // To lock, each tag has a look-up of its own. For `IN`, MySQL may scan the table, and wait for other tags' rows.
     let look_ups = (0..count).map(|position| dialect.locking(format!("SELECT {position}, {rest} = ?")));

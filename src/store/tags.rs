@@ -6,14 +6,14 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use leafd_core::segment::{Rows, TagName};
+use leafd_core::segment::{Kind, Rows, TagName};
 use leafd_core::settling::Run;
 use leafd_core::{Fault, Token};
 
 use super::connection::{Param, Pool, QUICK, Row, SLOW};
 use super::dialect::Dialect;
 use super::registry::SqlRegistry;
-use super::schema::{Database, columns};
+use super::schema::{Database, columns, is_hidden};
 use super::{Access, Location, Store, Transaction, View, rows};
 use crate::registry::{Change, Registry, Swap};
 use crate::waiting::within;
@@ -28,26 +28,43 @@ impl SqlStore {
         Self::at(location, true)
     }
 
-    /// A store to copy from: opening it makes no file and no table.
+    /// A store that is only read: opening it alters no table.
     pub fn source(location: Location) -> Self {
-        Self::at(location.existing(), false)
+        Self::at(location, false)
     }
 
     fn at(location: Location, writable: bool) -> Self {
-        let database =
-            Arc::new(Database { pool: Pool::new(location), writable, schema: None.into(), may_not_make: false.into() });
+        let (may_not_make, may_not_alter) = (false.into(), false.into());
+        let database = Arc::new(Database {
+            pool: Pool::new(location),
+            writable,
+            schema: None.into(),
+            may_not_make,
+            may_not_alter,
+        });
         Self { registry: SqlRegistry(database.clone()), database }
     }
 
-    /// Whether the database has no `leaf_alloc` yet.
-    pub async fn is_blank(&self) -> Result<bool, Fault> {
-        Ok(within(SLOW, columns(&self.database.pool, "leaf_alloc")).await?.is_empty())
+    /// As [`Store::make`]. A store that gets this id gets the stride in the same commit.
+    pub async fn make_with_stride(&self, id: Token, stride: Option<&Kind>) -> Result<(), Fault> {
+        racing(|| self.database.make(id, stride)).await
     }
 
-    /// Whether the account is denied `leafd_tags`. MySQL says so even if there is no such table.
-    pub async fn hides_own_tags(&self) -> bool {
-        let probe = within(QUICK, self.database.pool.fetch("SELECT tag FROM leafd_tags WHERE 1 = 0", &[])).await;
-        matches!(probe, Err(Fault::Denied(_)))
+    /// The store's id, even if its other tables are gone. `None` if it has none, or the account can't read it.
+    pub async fn recorded_id(&self) -> Result<Option<Token>, Fault> {
+        let pool = &self.database.pool;
+        racing(|| async {
+            if pool.location.unmade_file().is_some() || columns(pool, "leafd_registry").await?.is_empty() {
+                return Ok(None);
+            }
+            Ok(self.database.facts().await?.and_then(|facts| facts.id))
+        })
+        .await
+    }
+
+    /// Whether the account is denied one of leafd's tables. MySQL may say so even if there is no such table.
+    pub async fn hides(&self, table: &'static str) -> bool {
+        within(QUICK, is_hidden(&self.database.pool, table)).await == Ok(true)
     }
 
     /// The tags, and the names of deleted tags whose marks live on. Not all need be valid.
@@ -55,19 +72,20 @@ impl SqlStore {
         self.names_where("kind IS NOT NULL OR high_id > 1", Some).await
     }
 
-    /// Every name in `leaf_alloc`, and those in `leafd_tags` that meet the condition.
+    /// Every name in Leaf's table, and those in `leafd_tags` that meet the condition.
     async fn names_where<T: Ord>(&self, condition: &str, read: fn(String) -> Option<T>) -> Result<BTreeSet<T>, Fault> {
+        let leaf = format!("SELECT biz_tag FROM {}", self.database.pool.leaf_table());
         let own = format!("SELECT tag FROM leafd_tags WHERE {condition}");
         // Sorted as they come, so that a long list keeps no thread from serving.
         let mut names = BTreeSet::new();
-        for row in self.fetch_both("SELECT biz_tag FROM leaf_alloc", &own, &[]).await? {
+        for row in self.fetch_both(&leaf, &own, &[]).await? {
             names.extend(read(row.text(0)?));
             tokio::task::consume_budget().await;
         }
         Ok(names)
     }
 
-    /// The rows of a query on `leaf_alloc`, then of one on `leafd_tags`. Two queries, since a UNION can trip over
+    /// The rows of a query on Leaf's table, then of one on `leafd_tags`. Two queries, since a UNION can trip over
     /// the tables' collations.
     async fn fetch_both(&self, leaf: &str, own: &str, params: &[Param]) -> Result<Vec<Row>, Fault> {
         let schema = self.database.schema()?;
@@ -89,9 +107,6 @@ impl Store for SqlStore {
     }
 
     async fn open(&self) -> Result<Access, Fault> {
-        if self.database.writable {
-            self.database.pool.make_private_file();
-        }
         let found = racing(|| self.database.inspect()).await?;
         let access = found.as_ref().map_or_else(|&unmade| unmade, |schema| schema.access);
         *self.database.schema.lock() = found.ok().map(Arc::new);
@@ -99,7 +114,7 @@ impl Store for SqlStore {
     }
 
     async fn make(&self, id: Token) -> Result<(), Fault> {
-        racing(|| self.database.make(id)).await
+        self.make_with_stride(id, None).await
     }
 
     fn shares_leafs_table(&self) -> bool {
@@ -141,22 +156,24 @@ impl Store for SqlStore {
     }
 
     async fn count(&self) -> Result<u64, Fault> {
-        let (leaf, own) = ("SELECT COUNT(*) FROM leaf_alloc", "SELECT COUNT(*) FROM leafd_tags WHERE kind IS NOT NULL");
-        self.fetch_both(leaf, own, &[]).await?.iter().map(|row| row.count(0)).sum()
+        let leaf = format!("SELECT COUNT(*) FROM {}", self.database.pool.leaf_table());
+        let own = "SELECT COUNT(*) FROM leafd_tags WHERE kind IS NOT NULL";
+        self.fetch_both(&leaf, own, &[]).await?.iter().map(|row| row.count(0)).sum()
     }
 
     async fn other_spelling(&self, name: &TagName) -> Result<Option<String>, Fault> {
         let tag = if self.database.pool.dialect == Dialect::MySql { "CAST(tag AS CHAR)" } else { "tag" };
-        let leaf = "SELECT biz_tag FROM leaf_alloc WHERE LOWER(biz_tag) = LOWER(?) LIMIT 1";
+        let table = self.database.pool.leaf_table();
+        let leaf = format!("SELECT biz_tag FROM {table} WHERE LOWER(biz_tag) = LOWER(?) LIMIT 1");
         let own = format!("SELECT tag FROM leafd_tags WHERE kind IS NOT NULL AND LOWER({tag}) = LOWER(?) LIMIT 1");
-        let rows = self.fetch_both(leaf, &own, &[name.as_str().into()]).await?;
+        let rows = self.fetch_both(&leaf, &own, &[name.as_str().into()]).await?;
         Ok(rows.first().map(|row| row.text(0)).transpose()?.filter(|stored| stored != name.as_str()))
     }
 
     async fn digest(&self) -> Result<i64, Fault> {
         let (schema, dialect) = (self.database.schema()?, self.database.pool.dialect);
         let description = schema.description.as_deref().unwrap_or("''");
-        let leaf = dialect.digest("leaf_alloc", &format!("biz_tag, step, {description}"));
+        let leaf = dialect.digest(&self.database.pool.leaf_table(), &format!("biz_tag, step, {description}"));
         let own = dialect.digest("leafd_tags", "tag, kind, step, description, rate, disabled, floor_id");
         let sums = self.fetch_both(&leaf, &own, &[]).await?;
         // SQLite's count starts again on each connection.

@@ -9,7 +9,7 @@ use leafd_core::Fault;
 use leafd_core::segment::{Kind, LeafRow, OwnRow, Rows, TagName};
 
 use super::connection::{LOCK_WAIT, Param, QUICK, SLOW, Session};
-use super::rows::{LEAF, LENGTHS, Mode, OWN, Table, find, padded};
+use super::rows::{LENGTHS, Mode, Table, find, padded};
 use super::schema::{Database, Schema};
 use super::{Access, Transaction, View};
 use crate::waiting::within;
@@ -71,8 +71,8 @@ impl SqlTransaction<'_> {
         // By table, whether the row is new, and columns.
         let mut groups: BTreeMap<(Table, bool, Vec<&str>), Vec<Write>> = BTreeMap::new();
         for ((name, old), new) in self.names.iter().zip(&self.found).zip(rows) {
-            // Only the columns that changed are written. leaf_alloc is Java Leaf's too, and a number in it that was
-            // read as i64::MAX may be larger.
+            // Only the columns that changed are written. Leaf's table may be Java Leaf's too, and a number in it that
+            // was read as i64::MAX may be larger.
             let mut add = |table, counter: Option<u64>, before: Vec<_>, after: Vec<_>| {
                 let (columns, values): (_, Vec<_>) = after.into_iter().filter(|value| !before.contains(value)).unzip();
                 if !values.is_empty() {
@@ -81,17 +81,18 @@ impl SqlTransaction<'_> {
                 }
             };
             if schema.access == Access::Full {
-                add(OWN, Some(old.own.mark.high), own_values(&schema, &old.own), own_values(&schema, &new.own));
+                add(Table::Own, Some(old.own.mark.high), own_values(&schema, &old.own), own_values(&schema, &new.own));
             } else if new.leaf.is_none() && new.own != old.own {
                 return Err(Fault::Denied("the account may not write leafd_tags".into()));
             }
             if let Some(leaf) = &new.leaf {
                 if schema.description.is_none() && !leaf.description.is_empty() {
-                    return Err(Fault::Rejected("leaf_alloc has no column for a description".into()));
+                    let table = &self.session.pool.location.table;
+                    return Err(Fault::Rejected(format!("{table} has no column for a description")));
                 }
                 let old = old.leaf.as_ref();
                 let before = old.map_or(vec![(description, "".into())], |old| leaf_values(description, old));
-                add(LEAF, old.map(|old| old.max_id), before, leaf_values(description, leaf));
+                add(Table::Leaf, old.map(|old| old.max_id), before, leaf_values(description, leaf));
             }
             // A placeholder that is not needed after all. If it has to stay, it reads as a missing row.
             if schema.may_delete && old.own == OwnRow::default() && new.own == old.own {
@@ -113,26 +114,27 @@ impl SqlTransaction<'_> {
 
     /// P1: a row matches only if its counter is still what was read, since Galera's locks hold on one member only.
     async fn update(&mut self, table: Table, columns: &[&str], writes: &[Write]) -> Result<u64, Fault> {
-        let (Table { name, key, counter }, writes) = (table, padded(writes));
+        let ((name, key, counter), writes) = (table.names(self.session.pool), padded(writes));
         let (mut assignments, mut params) = (Vec::new(), Vec::new());
         for (index, column) in columns.iter().enumerate() {
             assignments.push(format!("{column} = CASE {key} {}END", "WHEN ? THEN ? ".repeat(writes.len())));
             params.extend(writes.iter().flat_map(|write| [write.tag.clone(), write.values[index].clone()]));
         }
-        let stamp = if table == LEAF && self.schema.stamps_time { ", update_time = CURRENT_TIMESTAMP" } else { "" };
+        let stamp =
+            if table == Table::Leaf && self.schema.stamps_time { ", update_time = CURRENT_TIMESTAMP" } else { "" };
         let as_read = vec![format!("({key} = ? AND {} = ?)", self.session.pool.dialect.clamped(counter)); writes.len()];
         params.extend(writes.iter().flat_map(|write| [write.tag.clone(), write.counter.into()]));
         let sql = format!("UPDATE {name} SET {}{stamp} WHERE {}", assignments.join(", "), as_read.join(" OR "));
         self.session.execute(&sql, &params).await
     }
 
-    /// Adds rows to `leaf_alloc`. These can't be repeated as padding, so the list is cut into the usual lengths.
+    /// Adds rows to Leaf's table. These can't be repeated as padding, so the list is cut into the usual lengths.
     async fn insert(&mut self, columns: &[&str], mut writes: &[Write]) -> Result<u64, Fault> {
-        let mut inserted = 0;
+        let (table, mut inserted) = (self.session.pool.leaf_table(), 0);
         while let Some(piece) = LENGTHS.into_iter().rev().find_map(|length| writes.split_off(..length)) {
             let values = vec![format!("({}?)", "?, ".repeat(columns.len())); piece.len()].join(", ");
             let params = piece.iter().flat_map(|write| write.values.iter().chain([&write.tag])).cloned();
-            let sql = format!("INSERT INTO leaf_alloc ({}, biz_tag) VALUES {values}", columns.join(", "));
+            let sql = format!("INSERT INTO {table} ({}, biz_tag) VALUES {values}", columns.join(", "));
             inserted += self.session.execute(&sql, &Vec::from_iter(params)).await?;
         }
         Ok(inserted)

@@ -5,7 +5,6 @@ use leafd_core::segment::Kind;
 use leafd_core::settling::{Roll, Run};
 use leafd_core::{Fault, Token};
 
-use super::Access;
 use super::connection::Session;
 use super::schema::Schema;
 use crate::registry::records::{ROLL, STORE_ID, STRIDE, parse};
@@ -33,10 +32,7 @@ impl View {
         let text = |column| row.text(column).map(|text| Some(text).filter(|text| !text.is_empty()));
         // Nothing may be written until a dump is all there, or its own rows would be refused.
         let (Some(id), Some(facts)) = (text(0)?, text(3)?) else {
-            return match schema.access {
-                Access::Full => Err(Fault::Unavailable("its tables are being restored".into())),
-                _ => Ok(Self::default()),
-            };
+            return Err(Fault::Unavailable("its tables are being restored".into()));
         };
         Ok(Self {
             id: Some(parse(STORE_ID, id)?.value),

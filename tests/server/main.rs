@@ -3,15 +3,18 @@
 #[macro_use]
 mod common;
 mod scenarios;
+mod tasks;
 
 mod accounts;
 mod buffer;
 mod clocks;
 mod crashes;
 mod directories;
+mod export;
 mod formats;
 mod galera;
 mod import;
+mod init;
 mod kinds;
 mod leaf;
 mod lifecycle;
