@@ -6,7 +6,10 @@ use crate::common::{assert_names, at_once, retried, worker};
 use crate::tasks::{attempt, fails, succeeds};
 
 on_every_database!(one_of_several_inits_makes_the_store, leafs_table_may_have_another_name);
-on_database_servers!(a_store_of_format_1_serves_without_alter_and_says_what_to_grant);
+on_database_servers!(
+    a_restricted_account_takes_a_worker_on_a_table_that_leafd_made,
+    a_store_of_format_1_serves_without_alter_and_says_what_to_grant
+);
 
 fn public() -> NodeBuilder {
     leafd!().flag("--listen", "0.0.0.0:0").env("LEAFD_PASSWORD", "secret")
@@ -86,6 +89,14 @@ fn a_crash_half_way_does_not_hide_that_the_table_is_leafs() {
     // A table of leafd's own shape, and a registry that was made but never written.
     database.sql("DELETE FROM leafd_registry");
     leafd!().store(&database).start().call("SNOWID").refused("TRYAGAIN", "--worker-range");
+}
+
+fn a_restricted_account_takes_a_worker_on_a_table_that_leafd_made(engine: Engine) {
+    let (database, etcd) = (Database::start(engine), Etcd::start());
+    succeeds(&leafd!().store(&database), &["init"]);
+    let login = if engine == Engine::MySql { "IDENTIFIED BY" } else { "PASSWORD" };
+    database.sql(&format!("CREATE USER app {login} 'narrow'; GRANT SELECT, UPDATE ON leaf_alloc TO app"));
+    worker(&leafd!().flag("--store", database.url_as("app", "narrow")).etcd(&etcd).start());
 }
 
 fn a_store_of_format_1_serves_without_alter_and_says_what_to_grant(engine: Engine) {

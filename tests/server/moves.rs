@@ -65,7 +65,7 @@ fn another_database_that_was_down_at_the_start_is_refused_when_it_answers() {
     for command in ["INCR t", "INCR new", "SNOWID"] {
         node.call(command).refused("TRYAGAIN", "another store");
     }
-    assert_eq!(other.number("SELECT COUNT(*) FROM leaf_alloc"), 0);
+    assert_eq!(other.number("SELECT COUNT(*) FROM pg_tables WHERE schemaname = 'public'"), 0);
 }
 
 #[test]
