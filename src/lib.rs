@@ -19,6 +19,7 @@ pub mod resp;
 pub mod segments;
 pub mod server;
 pub mod settings;
+pub mod settling;
 pub mod snowflake;
 pub mod source;
 pub mod stats;

@@ -36,7 +36,8 @@ impl Grants<'_> {
     pub async fn read(&self, worker: WorkerId, has_ended: bool) -> Result<Answer, Fault> {
         let (shard, key) = (self.0, format!("{WORKERS}{worker}"));
         if shard.witness.is_none() {
-            self.on_the_roll().await?;
+            // Even an unsettled store can show that another process has reported under this node's name.
+            let _ = self.on_the_roll().await;
         } else {
             let copy = async {
                 let Some(copies) = self.copies()? else { return Ok(None) };
@@ -111,7 +112,7 @@ impl Grants<'_> {
         if health.access() == Some(Access::Full) {
             let is_known = |status: &Status| !matches!(status, Status::Unchecked | Status::Joining(_));
             let _ = timeout(PATIENCE, membership.state.wait_for(|state| is_known(&state.status).then_some(()))).await;
-            if let Some(cause) = self.0.trouble().filter(|_| membership.state.lock().status.refusal().is_some()) {
+            if let Some(cause) = self.0.trouble().filter(|_| membership.is_held_back()) {
                 return Err(Fault::Unsettled(cause));
             }
         }

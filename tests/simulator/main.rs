@@ -2,7 +2,6 @@
 //! choice drawn from one seed. `scripts/simulate` runs more seeds, replays one, or takes safeguards away.
 
 mod client;
-mod clones;
 mod cluster;
 mod contract;
 mod dealer;
@@ -12,6 +11,7 @@ mod mistakes;
 mod parts;
 mod rewinds;
 mod run;
+mod scenes;
 mod world;
 
 use std::sync::mpsc;
@@ -101,8 +101,9 @@ fn the_promises_hold() {
     }
     println!("{:>12} seeds reached an excuse", total.with_excuse);
     assert_eq!(failures, 0);
+    // With room for chance in a short run.
+    assert!(total.with_excuse < count / 50 + if count < 10_000 { 10 } else { 0 }, "too many seeds reached an excuse");
     if count >= SEEDS {
-        assert!(total.with_excuse * 50 < count, "2% of the seeds or more reached an excuse");
         assert_eq!(Vec::from_iter(total.faults.into_keys()), FAULTS);
         assert_eq!(Vec::from_iter(total.ids.into_keys()), ["plain", "scrambled", "snowflake", "strict", "strided"]);
     }
