@@ -38,7 +38,8 @@ impl Dialect {
             Self::Postgres => format!(
                 "BEGIN ISOLATION LEVEL READ COMMITTED; \
                  SET LOCAL idle_in_transaction_session_timeout = 8000; SET LOCAL lock_timeout = {millis}; \
-                 SELECT set_config('synchronous_commit', 'on', true) WHERE current_setting('synchronous_commit') = 'off'"
+                 SELECT set_config('synchronous_commit', 'on', true) \
+                 WHERE current_setting('synchronous_commit') = 'off'"
             ),
         }
     }

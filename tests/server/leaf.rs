@@ -187,7 +187,8 @@ fn an_account_that_may_only_select_and_update_serves_both_shapes() {
 fn an_account_that_may_only_select_and_update_serves_on_postgres() {
     let database = Database::start(Engine::Postgres);
     database.sql(
-        "CREATE TABLE leaf_alloc (biz_tag text PRIMARY KEY, max_id bigint, step int, description text, update_time timestamp);
+        "CREATE TABLE leaf_alloc (biz_tag text PRIMARY KEY, max_id bigint, step int, description text,
+             update_time timestamp);
          INSERT INTO leaf_alloc VALUES ('Shipment', 7500001, 500, 'parcels', now());
          REVOKE CREATE ON SCHEMA public FROM PUBLIC;
          CREATE USER app PASSWORD 'narrow';
