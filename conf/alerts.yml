@@ -3,14 +3,24 @@
 groups:
   - name: leafd-alarms
     rules:
+      - alert: LeafdUnsettled
+        expr: leafd_alarm{alarm="unsettled"} == 1
+        for: 30s
+        labels: { severity: critical }
+        annotations:
+          summary: The store may have lost reservations, so it gives no range
+          description: >-
+            Tags are served while their buffers last. STORE INFO says which nodes are awaited. Start them or, if they
+            are gone for good, send STORE RESUME n.
+
       - alert: LeafdRewind
         expr: leafd_alarm{alarm="rewind"} == 1
         labels: { severity: critical }
         annotations:
           summary: A counter in the store was found below what had been reserved
           description: >-
-            leafd has raised it again. After a failover or a restore, Java Leaf and nodes with no witness may
-            have repeated IDs meanwhile. A crash in mid-commit sets this off too, and is harmless.
+            leafd has raised it again. That is expected after a failover or a restore, though Java Leaf may have
+            repeated IDs meanwhile. Otherwise, find out who lowered it.
 
       - alert: LeafdPairing
         expr: leafd_alarm{alarm="pairing"} == 1
@@ -81,9 +91,9 @@ groups:
         for: 1m
         labels: { severity: warning }
         annotations:
-          summary: The node is reserving IDs without the witness
+          summary: The node can't raise allowances in etcd
           description: >-
-            A rewind of the store could go unnoticed. Don't fail over or restore the database until etcd answers.
+            Tags in use are served for about an hour, and new tags not at all. Bring etcd back.
 
       - alert: LeafdEtcdSize
         expr: leafd_alarm{alarm="etcd_size"} == 1
@@ -116,7 +126,7 @@ groups:
         annotations:
           summary: Several nodes share a store with no etcd
           description: >-
-            With no witness, a rewind of the store can go unnoticed. Set --etcd, or silence this if the database can't
+            A failover that loses a node will wait for an operator. Set --etcd, or silence this if the database can't
             lose a commit.
 
   - name: leafd

@@ -14,6 +14,12 @@ impl From<u64> for Token {
     }
 }
 
+impl From<Token> for i64 {
+    fn from(token: Token) -> Self {
+        Self::from_be_bytes(token.0)
+    }
+}
+
 impl fmt::Display for Token {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         f.write_str(&hex::encode(self.0))

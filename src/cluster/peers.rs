@@ -157,6 +157,11 @@ impl Peers {
         self.known.lock().peers.iter().filter(|(_, peer)| peer.is_dead).map(|(&node, _)| node).collect()
     }
 
+    /// The peers that answer.
+    pub fn running(&self) -> BTreeSet<Token> {
+        self.known.lock().peers.iter().filter(|(_, peer)| peer.health.is_some()).map(|(&node, _)| node).collect()
+    }
+
     pub fn any_ready(&self) -> bool {
         self.known.lock().peers.values().any(|peer| peer.health.as_ref().is_some_and(|health| health.ready))
     }

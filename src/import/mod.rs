@@ -9,7 +9,8 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use leafd_core::segment::{Action, Job, Kind, Mark, NewTag, Pattern, Rows, TagName, plan};
-use leafd_core::{Code, Fault, Refusal};
+use leafd_core::settling::Resumed;
+use leafd_core::{Code, Fault, Refusal, Time};
 use redis::aio::MultiplexedConnection;
 
 use self::origin::Origin;
@@ -18,6 +19,7 @@ use self::target::Target;
 use crate::env::Env;
 use crate::export::format::{self, Reader, Record};
 use crate::host::System;
+use crate::registry::records::RESTORED;
 use crate::segments::{Reserver, StoreHealth, Witness, read_each};
 use crate::settings::{self, Import, Settings};
 use crate::source::{self, Source};
@@ -80,15 +82,15 @@ pub async fn run(settings: &Settings, request: &Import) -> Result<(), Error> {
     let reserver = Reserver::new(env.clone(), target.store.clone(), health, witness, None);
     let auto_tag = env.options.auto_tag.clone();
     let mut importer = Importer { request, margin, auto_tag, reserver, target, tally: Tally::new() };
-    let outcome = match origin {
+    let mut outcome = match origin {
         Origin::Redis(redis) => importer.copy_redis(redis).await,
         Origin::Store(source) => importer.copy_store(&source).await,
         Origin::Export(path, mut reader) => importer.copy_export(&path, &mut reader).await,
     };
-    importer.target.store.close().await;
-    if restore.is_some() && margin > 0 {
-        report(format_args!("a tag that was made since is unknown here, and would count from 1: make it with START"));
+    if outcome.is_ok() && restore.is_some() && margin > 0 {
+        outcome = importer.cover_lost_tags(env.host.wall().into()).await;
     }
+    importer.target.store.close().await;
     let caveat = if request.dry_run { "dry run, so nothing was changed: " } else { "" };
     report(format_args!("{caveat}{}", importer.tally));
     outcome?;
@@ -170,6 +172,21 @@ impl Importer<'_> {
             }
         }
         self.apply(jobs).await
+    }
+
+    /// P1: tags that were made after the backup are not in it, so for a day every new counter skips the margin too.
+    async fn cover_lost_tags(&self, now: Time) -> Result<(), Error> {
+        report(format_args!("for a day, every new tag skips {} IDs, since it may have existed", self.margin));
+        if !self.request.dry_run {
+            let registry = self.target.store.registry();
+            let mut found = registry.read::<Resumed>(RESTORED).await?;
+            while let old = found.as_ref().map(|entry| entry.value).unwrap_or_default()
+                && !registry
+                    .replace(RESTORED, &mut found, old.and(self.margin.saturating_sub(old.skip_at(now)), now))
+                    .await?
+            {}
+        }
+        Ok(())
     }
 
     /// Refuses a tag that the margin would exhaust, which nothing could undo.

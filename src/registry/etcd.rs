@@ -165,7 +165,8 @@ impl Registry for Etcd {
                 Some(old) => Compare::value(self.key(key), CompareOp::Equal, old.as_str()),
                 None => Compare::version(self.key(key), CompareOp::Equal, 0),
             });
-            puts.push(TxnOp::put(self.key(key), new.as_str(), None));
+            // etcd keeps every value that is put, even one that is the same.
+            puts.extend((old.as_ref() != Some(new)).then(|| TxnOp::put(self.key(key), new.as_str(), None)));
             gets.push(TxnOp::get(self.key(key), None));
         }
         let swap = &Txn::new().when(unchanged).and_then(puts).or_else(gets);

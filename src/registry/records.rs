@@ -15,10 +15,13 @@ pub const CLUSTER: &str = "cluster";
 pub const STORE_ID: &str = "id";
 /// The store's format, in the store only.
 pub const FORMAT_KEY: &str = "format";
-/// In the store only, and there only if Leaf's table was there first.
+/// The name of Leaf's table, and whether it was there first, in the store only. A store of format 1 lacks both.
+pub const TABLE: &str = "table";
 pub const LEAFS_TABLE: &str = "leafs_table";
 /// The `Kind` of every new tag, in a store that has a stride.
 pub const STRIDE: &str = "stride";
+/// What an import from a backup has left for new counters to skip, as a `Resumed`, in the store only.
+pub const RESTORED: &str = "restored";
 /// The `Roll`, in the store only.
 pub const ROLL: &str = "roll";
 /// A `Call` for each run that is being settled, in the store only.

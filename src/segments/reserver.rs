@@ -116,8 +116,8 @@ impl Reserver {
             let terms = Terms {
                 last_commit: *self.last_commit.lock(),
                 allowances: leave.nodes().filter(|_| self.witness.is_some()),
+                skip: view.skip_at(self.env.host.wall().into()),
                 stride: view.stride,
-                skip: view.roll.map_or(0, |roll| roll.value.resumed.skip_at(self.env.host.wall().into())),
             };
             let batch = Batch { jobs, found, leave, terms };
             // 2. Plan above this node's marks, and within the allowances.

@@ -41,7 +41,9 @@ async fn check_store(shard: &Shard, table: &Table, cursor: &mut Option<TagName>)
     }
     let all = check >= Check::AllMarks;
     if shard.verdict.lock().tags.allowed().is_err() || shard.membership.is_held_back() {
-        shard.health.ask_for(check.min(Check::AllMarks));
+        // A dump grants its privileges last, so an account may have looked restricted only for a moment.
+        let is_restricted = shard.health.access().is_some_and(Access::is_restricted);
+        shard.health.ask_for(if is_restricted { Check::Reopen } else { check.min(Check::AllMarks) });
         return Ok(());
     }
     cursor.take_if(|_| all);

@@ -40,6 +40,10 @@ impl Clerk {
             (Step::Answer(_) | Step::Settle(_) | Step::Overrule(_), _) if !look.is_quiet => return Ok(false),
             (Step::WriteRoll(roll), _) => {
                 match roll.run {
+                    // Only the count of raises has changed, which can be left for a while after this.
+                    Some(_) if roll.version == look.roll.version => {
+                        return self.write_roll(look, &roll).await.map(|_| false);
+                    }
                     Some(_) if look.is_present() => local.flush().await?,
                     Some(_) => self.introduce().await?,
                     None => {}

@@ -106,6 +106,7 @@ impl Reader {
             memory,
             found_loss,
             dead: self.peers.dead(),
+            running: self.peers.running(),
             fresh: env.host.random().into(),
             ..Seat::default()
         };

@@ -19,7 +19,7 @@ use tokio::time::{sleep, timeout};
 
 use self::clerk::Clerk;
 use self::look::{Look, Reader, Reading};
-use self::status::{Hindrances, describe};
+use self::status::{Hindrances, cannot_join, describe};
 use self::upgrade::Upgrade;
 use crate::cluster::peers::Peers;
 use crate::registry::records::TESTIMONY;
@@ -31,7 +31,9 @@ const STORE_INTERVAL: Duration = Duration::from_millis(250);
 const ETCD_INTERVAL: Duration = Duration::from_secs(1);
 /// One that is not looks at both more often, for a while. After that it is waiting for an operator.
 const EAGER_INTERVAL: Duration = Duration::from_millis(50);
-const EAGER_FOR: Duration = Duration::from_secs(3);
+const EAGER_FOR: Duration = Duration::from_secs(5);
+/// After so many failed rounds in a row, callers are told the cause.
+const LASTING_FAILURES: u32 = 3;
 
 pub struct Settler {
     shard: Arc<Shard>,
@@ -81,7 +83,10 @@ impl Settler {
                     let testimony = etcd.as_ref().map(|entry| entry.as_ref().map(|entry| &entry.value));
                     step = testimony.map_or(Step::Rest, |etcd| look.seat.overrule(look.run, call, etcd, true));
                     if let Step::Rest | Step::Blocked(_) | Step::Overrule(_) = step {
-                        if self.clerk.overrule(&look, call, matches!(step, Step::Overrule(_)), Some(skip)).await? {
+                        let outcome = self.clerk.overrule(&look, call, matches!(step, Step::Overrule(_)), Some(skip));
+                        let advice =
+                            |fault| format!("{fault}. If STORE INFO shows it unsettled, run STORE RESUME again");
+                        if outcome.await.map_err(|fault| Fault::Unsettled(advice(fault)))? {
                             self.shard.membership.look_at_store.notify_one();
                             return Ok(());
                         }
@@ -115,11 +120,16 @@ impl Settler {
 
     async fn watch_store(self: Arc<Self>) {
         let Shard { health, membership, .. } = &*self.shard;
-        let (mut upgrade, mut settled) = (Upgrade::default(), None);
+        let (mut upgrade, mut settled, mut failures) = (Upgrade::default(), None, 0u32);
         loop {
             self.shard.paired().await;
             let outcome = self.store_round(&mut upgrade, &mut settled).await.inspect_err(|fault| health.doubt(fault));
-            self.hindrances.lock().store = outcome.clone().err().filter(|fault| !matches!(fault, Fault::Unsettled(_)));
+            failures = if outcome.is_err() { failures.saturating_add(1) } else { 0 };
+            let lasting = outcome.clone().err().filter(|_| failures >= LASTING_FAILURES);
+            self.hindrances.lock().store.clone_from(&lasting);
+            if let Some(fault) = lasting.filter(|_| membership.state.lock().status == Status::Unchecked) {
+                self.publish(cannot_join(&fault));
+            }
             self.pause(outcome, STORE_INTERVAL, &membership.look_at_store).await;
         }
     }
@@ -201,6 +211,8 @@ impl Settler {
         let Shard { env, membership, .. } = &*self.shard;
         match &status {
             Status::Unchecked => {}
+            // The log has only an alarm's first message, so that waits until it is known who is awaited.
+            Status::Unsettled { .. } if self.reader.waited().is_zero() && self.hindrances.lock().store.is_none() => {}
             Status::Unsettled { message, .. } => env.alarms.set(Alarm::Unsettled, Some(message.clone())),
             _ => env.alarms.set(Alarm::Unsettled, None),
         }

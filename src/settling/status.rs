@@ -18,14 +18,16 @@ pub struct Hindrances {
 }
 
 pub fn describe(seat: &Seat, found: Found, hindrances: &Hindrances) -> Status {
+    if let Some(fault) = hindrances.store.as_ref().filter(|_| found.is_settled()) {
+        return cannot_join(fault);
+    }
     if found.is_settled() {
         let others = found.roll.with_place(Place::Present).map(|node| (node, found.roll.nodes[&node].address.clone()));
         let others = named(&Vec::from_iter(others));
-        return Status::Joining(match (&hindrances.store, &hindrances.etcd) {
-            (Some(fault), _) => format!("this node can't join its store's roll: {fault}"),
-            (_, Some(fault)) => format!(
-                "this node reserves once {others} has saved its name, or etcd answers ({fault}). Bring either back, or \
-                 run STORE RESUME 0"
+        return Status::Joining(match &hindrances.etcd {
+            Some(fault) => format!(
+                "this node reserves once {others} has saved its name, or etcd answers ({fault}). Bring either back. If \
+                 those nodes are gone for good, run STORE RESUME 0"
             ),
             _ if seat.has_etcd => format!("this node reserves once {others} has saved its name: try again"),
             _ => format!("this node reserves once {others} has saved its name, or has lost its lease: try again"),
@@ -60,9 +62,17 @@ pub fn describe(seat: &Seat, found: Found, hindrances: &Hindrances) -> Status {
             format!("{what}. {waits}. etcd would settle it ({fault}): bring etcd back, or else {RESUME}")
         }
         _ if seat.has_etcd => format!("{what}. {waits}. etcd is about to settle it: try again, or else {RESUME}"),
+        _ if found.call.is_none_or(Call::can_suffice) && awaited.is_empty() => format!("{what}. {waits}: try again"),
+        _ if awaited.is_empty() => {
+            format!("{what}. {waits}. Start any node that has kept its data directory, or {RESUME}")
+        }
         _ => format!("{what}. {waits}. Start them, all on one primary. If they are gone for good, {RESUME}"),
     };
     Status::Unsettled { awaited, message }
+}
+
+pub fn cannot_join(fault: &Fault) -> Status {
+    Status::Joining(format!("this node can't join its store's roll: {fault}"))
 }
 
 fn named(nodes: &[(Token, String)]) -> String {

@@ -6,10 +6,7 @@ use serde::de::DeserializeOwned;
 
 use super::connection::{Param, Session};
 use super::{Location, TableName};
-use crate::registry::records::{FORMAT_KEY, LEAFS_TABLE, STORE_ID, parse};
-
-/// The registry's key for the name of Leaf's table. A store of format 1 lacks it.
-pub const TABLE: &str = "table";
+use crate::registry::records::{FORMAT_KEY, LEAFS_TABLE, STORE_ID, TABLE, parse};
 
 pub struct Facts {
     pub id: Option<Token>,

@@ -14,9 +14,9 @@ use leafd_core::{Fault, Token};
 
 use super::connection::{LOCK_WAIT, Session};
 use super::dialect::Dialect;
-use super::facts::{Facts, TABLE};
+use super::facts::Facts;
 use super::schema::{Database, check_writes, columns, permitted};
-use crate::registry::records::{FORMAT_KEY, LEAFS_TABLE, STORE_ID, STRIDE};
+use crate::registry::records::{FORMAT_KEY, LEAFS_TABLE, STORE_ID, STRIDE, TABLE};
 
 impl Database {
     pub async fn make(&self, id: Token, stride: Option<&Kind>) -> Result<(), Fault> {

@@ -5,12 +5,14 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use leafd_core::Fault;
-use leafd_core::settling::Run;
+use leafd_core::settling::{Roll, Run};
 
 use super::connection::{LOCK_WAIT, Param, QUICK, Row};
 use super::dialect::Dialect;
 use super::schema::Database;
+use super::view::STAMP_ROW;
 use super::{Access, View};
+use crate::registry::records::{ROLL, parse};
 use crate::registry::{Change, Registry, Swap};
 use crate::waiting::within;
 
@@ -42,7 +44,7 @@ impl SqlRegistry {
             let mut session = self.0.pool.begin(LOCK_WAIT).await?;
             if View::read(&mut session, &schema).await?.run != run && run.is_some() {
                 session.roll_back().await;
-                return Err(Fault::Unsettled("the store has just been restarted or replaced".into()));
+                return Err(Fault::Unsettled("it has just been restarted, or its address leads to several servers: set store to the primary alone".into()));
             }
             for (sql, params) in statements {
                 if session.execute(sql, params).await? == 0 {
@@ -64,7 +66,11 @@ impl SqlRegistry {
         // Every node locks keys in the same order, so that no two wait for each other.
         let mut sorted = changes.to_vec();
         sorted.sort_by(|one, other| one.key.cmp(&other.key));
-        if self.write(run, &Vec::from_iter(sorted.iter().map(statement))).await? {
+        let mut statements = Vec::from_iter(sorted.iter().map(statement));
+        for change in changes.iter().filter(|change| change.key == ROLL) {
+            statements.push(self.stamp(&parse(ROLL, change.new.clone())?.value));
+        }
+        if self.write(run, &statements).await? {
             return Ok(Swap::Done);
         }
         let mut held = Vec::new();
@@ -72,6 +78,19 @@ impl SqlRegistry {
             held.push(self.get(&change.key).await?);
         }
         Ok(Swap::Lost(held))
+    }
+
+    /// Ties the table of tags to the roll, so that a restore of either without the other shows.
+    fn stamp(&self, roll: &Roll) -> (String, Vec<Param>) {
+        let update = match self.0.pool.dialect {
+            Dialect::MySql => "ON DUPLICATE KEY UPDATE",
+            _ => "ON CONFLICT (tag) DO UPDATE SET",
+        };
+        let (sql, stamp) = (
+            format!("INSERT INTO leafd_tags (tag, fingerprint) VALUES (?, ?) {update} fingerprint = ?"),
+            Param::Integer(Some(roll.stamp())),
+        );
+        (sql, vec![STAMP_ROW.into(), stamp.clone(), stamp])
     }
 
     /// A statement that matches no row if the key is taken.

@@ -2,12 +2,15 @@
 
 use leafd_core::records::Entry;
 use leafd_core::segment::Kind;
-use leafd_core::settling::{Roll, Run};
-use leafd_core::{Fault, Token};
+use leafd_core::settling::{Resumed, Roll, Run};
+use leafd_core::{Fault, Time, Token};
 
 use super::connection::Session;
 use super::schema::Schema;
-use crate::registry::records::{ROLL, STORE_ID, STRIDE, parse};
+use crate::registry::records::{RESTORED, ROLL, STORE_ID, STRIDE, parse};
+
+/// The row of `leafd_tags` that has the roll's stamp. No tag can have this name.
+pub const STAMP_ROW: &str = " roll";
 
 /// An account that can't write the `leafd_*` tables sees none of this.
 #[derive(Clone, Debug, Default)]
@@ -17,27 +20,36 @@ pub struct View {
     pub run: Option<Run>,
     pub roll: Option<Entry<Roll>>,
     pub stride: Option<Kind>,
+    pub restored: Resumed,
 }
 
 impl View {
+    /// How many IDs a new counter skips, since it may have existed before a restore.
+    pub fn skip_at(&self, now: Time) -> u64 {
+        self.restored.skip_at(now).max(self.roll.as_ref().map_or(0, |roll| roll.value.resumed.skip_at(now)))
+    }
+
     pub(super) async fn read(session: &mut Session<'_>, schema: &Schema) -> Result<Self, Fault> {
         if !schema.reads_registry {
             return Ok(Self::default());
         }
-        let keys = [STORE_ID, ROLL, STRIDE];
+        let keys = [STORE_ID, ROLL, STRIDE, RESTORED];
         let values = keys.map(|key| format!("(SELECT content FROM leafd_registry WHERE name = '{key}')"));
         let run = session.pool.dialect.run();
-        let sql = format!("SELECT {}, {}", values.join(", "), run.unwrap_or("'none'"));
+        let stamp = format!("(SELECT fingerprint FROM leafd_tags WHERE tag = '{STAMP_ROW}')");
+        let sql = format!("SELECT {}, {}, {stamp}", values.join(", "), run.unwrap_or("'none'"));
         let row = session.fetch(&sql, &[]).await?.remove(0);
         let text = |column| row.text(column).map(|text| Some(text).filter(|text| !text.is_empty()));
         // Nothing may be written until a dump is all there, or its own rows would be refused.
-        let (Some(id), Some(facts)) = (text(0)?, text(3)?) else {
+        let (Some(id), Some(facts)) = (text(0)?, text(4)?) else {
             return Err(Fault::Unavailable("its tables are being restored".into()));
         };
+        let (roll, stamp) = (text(1)?.map(|text| parse::<Roll>(ROLL, text)).transpose()?, row.integer(5)?);
         Ok(Self {
             id: Some(parse(STORE_ID, id)?.value),
             run: run.map(|_| Run::of(&facts)),
-            roll: text(1)?.map(|text| parse(ROLL, text)).transpose()?,
+            roll: roll.map(|Entry { value, text }| Entry { value: value.beside(stamp), text }),
+            restored: text(3)?.map(|text| parse(RESTORED, text)).transpose()?.map(|it| it.value).unwrap_or_default(),
             stride: text(2)?.map(|text| parse(STRIDE, text)).transpose()?.map(|entry| entry.value),
         })
     }

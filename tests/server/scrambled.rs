@@ -70,7 +70,9 @@ fn a_tag_lost_in_a_restore_and_made_again_is_refused(engine: Engine) {
     node.kill();
     database.roll_back(&backup);
     let mut misled = leafd!().store(&database).start();
-    misled.call("STORE RESUME 0").ok();
+    if engine != Engine::Sqlite {
+        misled.call("STORE RESUME 0").ok();
+    }
     retried(&misled, "TAG CREATE t SCRAMBLE DIGITS 6").ok();
     misled.terminate();
 

@@ -136,14 +136,19 @@ async fn recover(cluster: &Cluster, node: &Node, deadline: Duration) -> Result<(
 }
 
 /// With etcd a store settles by itself, unless etcd has lost writes too or there have been two primaries. Without, it
-/// does if every node still has its directory and its name, and the copy is of format 2.
+/// does if every node still has its directory and its name, and the copy is whole and of format 2.
 fn may_need_operator(cluster: &Cluster) -> bool {
     let has_renamed = cluster.nodes().iter().any(|node| node.process.directory.state.lock().has_renamed);
     let past = cluster.site.past.lock();
     let needs_missing_node = past.has_lost_node || has_renamed;
     match cluster.site.etcd {
         Some(_) => past.etcd_rewound.is_some() || past.two_primaries.is_some() && needs_missing_node,
-        None => needs_missing_node || past.has_resumed || past.losses.iter().any(|loss| loss.has_no_roll),
+        None => {
+            needs_missing_node
+                || past.has_resumed
+                || past.has_mixed_tables
+                || past.losses.iter().any(|loss| loss.has_no_roll)
+        }
     }
 }
 

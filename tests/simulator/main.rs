@@ -21,7 +21,7 @@ use run::run;
 use world::Outcome;
 
 const SEEDS: u64 = 600;
-const FAULTS: [&str; 34] = [
+const FAULTS: [&str; 35] = [
     "bad network",
     "call arrives late",
     "call delayed",
@@ -52,6 +52,7 @@ const FAULTS: [&str; 34] = [
     "store takes no writes",
     "tables dropped",
     "tag switched off",
+    "tags restored without the roll",
     "two primaries",
     "unsynced write lost",
     "write delayed",

@@ -94,6 +94,12 @@ impl Rewinds {
                 database.contents = contents;
                 database.locks.clear();
             }
+        } else if self.site.world.one_in(4) && self.site.database().contents.registry.has(ROLL) {
+            if let Some(contents) = self.lose("tags restored without the roll", false) {
+                let registry = self.site.database().contents.registry.clone();
+                self.site.past.lock().has_mixed_tables = true;
+                self.begin_run(Contents { registry, ..contents });
+            }
         // A node on loopback that has never seen the store would make another.
         } else if !self.cluster.options.is_private && self.has_roll() && !self.stores.is_empty() {
             self.site.world.dealt("tables dropped", format_args!(""));

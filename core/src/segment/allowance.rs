@@ -23,12 +23,13 @@ pub struct Allowance {
 }
 
 impl Allowance {
-    /// The room to ask for, if less than an hour's would be left after taking `wanted`. The request is for an eighth
-    /// more, so that it need not be made at every reservation, and never for over 1% of what is left.
+    /// The room to ask for, if less than an hour's would be left after taking `wanted`. The request is for
+    /// somewhat more, so that it need not be made at every reservation, and never for over 1% of what is left.
     pub fn request(&self, wanted: u64) -> Option<u64> {
-        let hour = self.peak.saturating_mul(self.nodes * COVER_SECONDS).max(self.step.saturating_mul(LEAST_STEPS));
-        let most = hour.saturating_add(hour / 8).min(spare(self.left - wanted));
-        (self.room < wanted + most - most / 9).then_some(wanted + most)
+        let steps = self.step.saturating_mul(LEAST_STEPS);
+        let hour = self.peak.saturating_mul(self.nodes * COVER_SECONDS).max(steps);
+        let most = hour.saturating_add((hour / 8).max(steps)).min(spare(self.left - wanted));
+        (self.room < wanted + hour.min(most - most / 9)).then_some(wanted + most)
     }
 
     /// How many IDs to take while a request has not been granted. `step` is as for [`Demand::size`].

@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::{Ballot, Member, Place, Resumed, Roll, Run, Version};
-use crate::{DAY, Time, Token};
+use crate::{Time, Token};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Call {
@@ -43,15 +43,15 @@ impl Call {
     pub(super) fn absorb(&mut self, other: &Roll) {
         self.roll.learn(other);
         self.roll.lost_rows |= other.lost_rows;
-        for (&node, member) in &other.nodes {
-            let is_gone = matches!(member.place, Place::Left(version) if version <= self.copy);
-            match self.roll.place(node) {
-                None if is_gone && other.version <= self.copy => drop(self.roll.nodes.insert(node, member.clone())),
-                None | Some(Place::Left(_)) if !is_gone && (other.version >= self.copy) => {
-                    self.roll.nodes.insert(node, Member { place: Place::Awaited, address: member.address.clone() });
-                }
-                _ => {}
-            }
+        // The copy's own roll says more than any older one.
+        for (&node, member) in other.nodes.iter().filter(|_| other.version >= self.copy) {
+            let place = match (self.roll.place(node), member.place) {
+                (Some(Place::Awaited | Place::Present), _) => continue,
+                (Some(Place::Left(before)), Place::Left(version)) if version <= before => continue,
+                (_, Place::Left(version)) if version <= self.copy => Place::Left(version),
+                _ => Place::Awaited,
+            };
+            self.roll.nodes.insert(node, Member { place, address: member.address.clone() });
         }
     }
 
@@ -84,11 +84,21 @@ impl Call {
     }
 
     /// Records an operator's word that at most `skip` IDs of any tag were lost, and that no lost worker's IDs reach
-    /// further than `reach` past `now`.
+    /// further than `reach` past `now`. It begins an era, so an etcd that was silent settles the store when it returns.
     pub fn resume(&mut self, skip: u64, now: Time, reach: Duration) {
-        let skip = skip.saturating_add(self.roll.resumed.skip_at(now));
-        let until = self.roll.resumed.until.max(now + DAY);
-        self.roll.resumed = Resumed { skip, until, not_before: now + reach };
+        self.roll.resumed = Resumed { not_before: now + reach, ..self.roll.resumed.and(skip, now) };
+        if !self.has_new_era() {
+            self.roll.version.era = self.era_after(Ballot::default());
+        }
+    }
+
+    /// Whether this call has named an era of its own.
+    pub(super) fn has_new_era(&self) -> bool {
+        self.roll.version.era.1 == self.roll.version.settling.1
+    }
+
+    pub(super) fn era_after(&self, last: Ballot) -> Ballot {
+        Ballot(self.roll.version.era.max(last).0 + 1, self.roll.version.settling.1)
     }
 
     fn settled(&self, run: Run) -> Roll {

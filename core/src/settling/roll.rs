@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use crate::records::json;
-use crate::{Time, Token};
+use crate::{DAY, Time, Token};
 
 /// A call, which holds a roll, must fit the 4,096 bytes that a store of format 1 has for it on MySQL.
 const MOST_BYTES: usize = 3800;
@@ -77,6 +77,11 @@ pub struct Resumed {
 }
 
 impl Resumed {
+    /// The same, after word of another loss of `skip` IDs.
+    pub fn and(self, skip: u64, now: Time) -> Self {
+        Self { skip: skip.saturating_add(self.skip_at(now)), until: self.until.max(now + DAY), ..self }
+    }
+
     pub fn skip_at(&self, now: Time) -> u64 {
         if now < self.until { self.skip } else { 0 }
     }
@@ -115,6 +120,20 @@ impl Roll {
     pub fn admits(&self, node: Token, run: Run, memory: Option<&Self>) -> bool {
         let is_known = memory.is_some_and(|memory| memory.version.first() == self.version.first());
         self.run == Some(run) && self.is_present(node) && is_known
+    }
+
+    /// What the table of tags records of the roll that was written last.
+    pub fn stamp(&self) -> i64 {
+        Run::of(&json(&self.version)).0.into()
+    }
+
+    /// What the roll is worth beside a table of tags with this stamp. If one table was restored without the other,
+    /// the roll says nothing of how old the tags are.
+    pub fn beside(self, stamp: Option<i64>) -> Self {
+        if stamp == Some(self.stamp()) {
+            return self;
+        }
+        Self { run: None, lost_rows: true, whole_since: self.whole_since.max(self.version.next()), ..self }
     }
 
     /// What a node that remembers this roll remembers once it has seen `other`.

@@ -8,6 +8,8 @@ use crate::Token;
 
 /// How long the others have to answer a roll call before etcd settles the store.
 const ROLL_CALL: Duration = Duration::from_secs(1);
+/// The same, if all of them are known to be running. They may be far away, or have many marks to write back.
+const SLOW_ROLL_CALL: Duration = Duration::from_secs(4);
 /// How long a node that joins waits for another to save its name, before it calls the roll.
 const JOINING: Duration = Duration::from_millis(700);
 
@@ -31,6 +33,8 @@ pub struct Seat {
     pub gone: BTreeSet<Token>,
     /// Nodes that have a lease, but whose ports refuse connections.
     pub dead: BTreeSet<Token>,
+    /// Nodes that answer when they are asked directly.
+    pub running: BTreeSet<Token>,
     /// A random name, in case one is needed.
     pub fresh: Token,
 }
@@ -120,7 +124,10 @@ impl Seat {
         if new.place(self.node) == roll.place(self.node) && !roll.is_present(self.node) || new == *roll {
             return Step::Rest;
         }
-        Step::WriteRoll(Roll { version: roll.version.next(), ..new }.fitted())
+        // A count of raises alone says nothing of who has reserved, so it needs no new version.
+        let version =
+            if (Roll { raises: roll.raises, ..new.clone() }) == *roll { roll.version } else { roll.version.next() };
+        Step::WriteRoll(Roll { version, ..new }.fitted())
     }
 
     /// Rule 4. `etcd` was read after the store.
@@ -133,7 +140,11 @@ impl Seat {
         }
         if !found.is_settled() {
             // The original of an embedded store that was copied may be running, so only an operator passes it over.
-            let has_waited = |call| (self.waited >= ROLL_CALL || self.has_new_era(call)) && !self.is_embedded;
+            let has_waited = |call: &Call| {
+                let is_coming = call.awaited().all(|node| self.running.contains(&node));
+                let patience = if is_coming { SLOW_ROLL_CALL } else { ROLL_CALL };
+                (self.waited >= patience || call.has_new_era()) && !self.is_embedded
+            };
             return match (self.call_the_roll(found), found.call) {
                 (Step::Rest, Some(call)) if call.awaited().next().is_none() || has_waited(call) => {
                     self.overrule(found.run, call, etcd, false)
@@ -168,7 +179,7 @@ impl Seat {
             return Step::Blocked(Obstacle::EtcdIsBehind);
         }
         let era = call.roll.version.era;
-        if self.has_new_era(call) && own.is_some_and(|etcd| etcd.roll.version.era == era) {
+        if call.has_new_era() && own.is_some_and(|etcd| etcd.roll.version.era == era) {
             return Step::Overrule(call.clone());
         }
         if let Some(etcd) = own.filter(|etcd| etcd.superseded.contains(&run) && !by_operator) {
@@ -182,8 +193,8 @@ impl Seat {
         }
         // The call names the new era before etcd does, so that no node finds etcd ahead of it.
         let last = etcd.map_or(Ballot::default(), |etcd| etcd.roll.version.era);
-        if !self.has_new_era(call) || era <= last {
-            let era = Ballot(era.max(last).0 + 1, call.roll.version.settling.1);
+        if !call.has_new_era() || era <= last {
+            let era = call.era_after(last);
             let version = Version { era, ..call.roll.version };
             return Step::WriteCall(Call {
                 roll: Roll { version, whole_since: version, ..call.roll.clone() },
@@ -230,9 +241,5 @@ impl Seat {
 
     fn knows_more_than(&self, roll: &Roll) -> bool {
         self.memory.as_ref().is_some_and(|memory| memory.version > roll.version)
-    }
-
-    fn has_new_era(&self, call: &Call) -> bool {
-        call.roll.version.era.1 == call.roll.version.settling.1
     }
 }

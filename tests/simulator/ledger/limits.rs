@@ -26,6 +26,7 @@ pub struct Past {
     pub has_far_clock: bool,
     pub has_resumed: bool,
     pub has_dropped_tables: bool,
+    pub has_mixed_tables: bool,
     /// A node's name has gone for good, so nobody may be able to answer for it.
     pub has_lost_node: bool,
     /// When the store last became unsettled or settled, or a node had to wait to join.
@@ -45,7 +46,8 @@ impl Past {
         losses.peek()?;
         // With two primaries, it may be the other side's node that nobody knows of.
         let is_early = |at| at <= time || self.two_primaries.is_some();
-        let is_unknown = |loss: &Loss| loss.has_no_roll || self.lone_joins.iter().any(|&at| at >= loss.copy && is_early(at));
+        let is_unknown =
+            |loss: &Loss| loss.has_no_roll || self.lone_joins.iter().any(|&at| at >= loss.copy && is_early(at));
         if self.has_clone {
             Some("a block-level clone")
         } else {

@@ -100,6 +100,7 @@ impl Link {
             Weather::CommitsFail if what == "commit" => Fate::Lost,
             Weather::CommitsUnanswered if what == "commit" => Fate::Unanswered,
             Weather::Cut => Fate::Lost,
+            Weather::CutAt(lost) if lost == what => Fate::Lost,
             Weather::Flaky => match world.roll(0..=14) {
                 0 => Fate::Delayed,
                 1 => Fate::Lost,

@@ -24,6 +24,8 @@ pub enum Weather {
     Cut,
     /// Only the calls of this name are slow.
     SlowAt(&'static str),
+    /// Only the calls of this name are lost.
+    CutAt(&'static str),
     /// Reads and locks work, and every write fails.
     ReadOnly,
     /// Writes work, and every commit fails.

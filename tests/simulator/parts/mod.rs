@@ -58,13 +58,13 @@ impl Site {
     pub fn is_calm_for(&self, process: &Process, length: Duration) -> bool {
         let (now, past) = (self.world.now(), self.past.lock());
         let database = self.database();
-        let is_steady = database
-            .contents
-            .registry
-            .read::<Roll>(ROLL)
-            .map_or(past.losses.is_empty() && !past.has_dropped_tables, |roll| {
+        let is_steady = database.contents.registry.read::<Roll>(ROLL).map_or(
+            past.losses.is_empty() && !past.has_dropped_tables,
+            |roll| {
+                let roll = roll.beside(database.contents.stamp);
                 roll.run == Some(database.run()) && roll.with_place(Place::Awaited).next().is_none()
-            });
+            },
+        );
         let is_upset = past.last_upset.max(past.two_primaries).is_some_and(|at| now < at + length + process::RECOVERY);
         process.is_calm_for(length) && (!self.world.has_dealt() || is_steady && !is_upset)
     }

@@ -111,6 +111,7 @@ impl Link {
     }
 
     fn roll_changed(&self, old: &Roll, new: &Roll) {
+        self.database().contents.stamp = Some(new.stamp());
         let places = |roll: &Roll| Vec::from_iter(roll.nodes.iter().map(|(&node, member)| (node, member.place)));
         if old.run != new.run || places(old) != places(new) {
             self.site.upset();

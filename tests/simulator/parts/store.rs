@@ -34,6 +34,8 @@ const BATCH_WAIT: Duration = Duration::from_secs(1);
 #[derive(Clone, Default)]
 pub struct Contents {
     pub tags: BTreeMap<TagName, Rows>,
+    /// Of the roll that was written last, kept with the tags.
+    pub stamp: Option<i64>,
     pub registry: Table,
 }
 
@@ -110,8 +112,13 @@ impl Link {
         View {
             id: database.contents.id(),
             run,
-            roll: database.contents.registry.read::<Roll>(ROLL).map(Entry::from),
-            stride: None,
+            roll: database
+                .contents
+                .registry
+                .read::<Roll>(ROLL)
+                .map(Entry::from)
+                .map(|Entry { value, text }| Entry { value: value.beside(database.contents.stamp), text }),
+            ..View::default()
         }
     }
 

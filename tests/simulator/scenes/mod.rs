@@ -15,7 +15,8 @@ use tokio::time::sleep;
 use self::stage::play;
 use crate::client::{Client, tag};
 use crate::parts::link::Hold;
-use crate::parts::machine::Way;
+use crate::parts::machine::{Way, Weather};
+use crate::parts::store::Contents;
 
 async fn wait(seconds: u64) {
     sleep(Duration::from_secs(seconds)).await;
@@ -136,11 +137,12 @@ fn a_superseded_primary_gets_no_more_allowance_and_no_turn() {
     play(2, true, async |stage| {
         stage.get(0, "plain", 1).await;
         stage.point(0, true);
-        stage.cut(0, Way::Etcd, 5);
+        // It can't read that it has been superseded, and goes on asking for allowances.
+        stage.node(0).process.machine.set_weather(Way::Etcd, Weather::CutAt("get"), Duration::from_secs(20));
         stage.fail_over(stage.copy());
         stage.get(1, "plain", 100_000).await;
         let era = stage.roll().version.era;
-        for _ in 0..10 {
+        for _ in 0..15 {
             stage.take(0, "plain", 100_000).await;
             stage.get(1, "plain", 100_000).await;
         }
@@ -210,5 +212,37 @@ fn after_an_operators_word_no_tag_repeats_not_even_one_that_was_lost_whole() {
         for name in ["plain", "strict"] {
             stage.get(0, name, 100).await;
         }
+    });
+}
+
+#[test]
+fn tags_that_are_restored_without_the_roll_are_not_settled_by_a_roll_call() {
+    play(2, false, async |stage| {
+        stage.get(0, "strict", 1).await;
+        let (old, at) = stage.copy();
+        stage.get(1, "strict", 100).await;
+        stage.stop(1).await;
+        stage.fail_over((Contents { registry: stage.copy().0.registry, ..old }, at));
+        wait(2).await;
+        stage.take(0, "strict", 100).await;
+    });
+}
+
+#[test]
+fn a_roll_call_keeps_the_last_time_that_a_node_left() {
+    play(2, false, async |stage| {
+        stage.stop(1).await;
+        wait(1).await;
+        stage.stop(0).await;
+        let copy = stage.copy();
+        stage.restart(1);
+        stage.get(1, "strict", 100).await;
+        stage.stop(1).await;
+        stage.fail_over(stage.copy());
+        stage.restart(0);
+        stage.get(0, "plain", 1).await;
+        stage.fail_over(copy);
+        wait(2).await;
+        stage.take(0, "strict", 100).await;
     });
 }
