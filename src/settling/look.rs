@@ -25,7 +25,7 @@ pub struct Look {
     pub run: Run,
     pub roll: Roll,
     pub call: Option<Entry<Call>>,
-    /// The run has lasted long enough for its tags to be written.
+    /// The run has lasted long enough to be settled.
     pub is_quiet: bool,
 }
 
@@ -123,7 +123,7 @@ impl Reader {
         let is_quiet = {
             let times = &mut *self.times.lock();
             times.waiting = is_waiting.then(|| since(times.waiting, latest.version.settling, now));
-            now >= times.run.insert(since(times.run, run, now)).1 + QUIET
+            now >= times.run.insert(since(times.run, run, now)).1 + QUIET && !view.is_run_new
         };
         seat.waited = self.waited();
         Ok(Reading::Roll(Look { seat, view, run, roll, call, is_quiet }.into()))

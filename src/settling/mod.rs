@@ -20,7 +20,7 @@ use tokio::time::{sleep, timeout};
 use self::clerk::Clerk;
 use self::look::{Look, Reader, Reading};
 use self::status::{Hindrances, cannot_join, describe};
-use self::upgrade::Upgrade;
+use self::upgrade::{Upgrade, Upgraded};
 use crate::cluster::peers::Peers;
 use crate::registry::records::TESTIMONY;
 use crate::segments::{Segments, Shard, Status, Witness, write_back_to_etcd};
@@ -162,9 +162,9 @@ impl Settler {
         let mut look = match self.reader.read().await? {
             Reading::Roll(look) => look,
             Reading::NoRoll(reading) => {
-                let has_roll = upgrade.step(&self.shard, &self.clerk, &reading.0, &reading.1).await?;
-                self.publish(if has_roll { Status::Unchecked } else { Status::Unguarded });
-                return Ok(has_roll);
+                let upgraded = upgrade.step(&self.shard, &self.clerk, &reading.0, &reading.1).await?;
+                self.publish(if upgraded == Upgraded::No { Status::Unguarded } else { Status::Unchecked });
+                return Ok(upgraded == Upgraded::Yes);
             }
         };
         if look.found().is_settled() {

@@ -12,6 +12,15 @@ use crate::registry::{Change, Swap};
 use crate::segments::Shard;
 use crate::store::View;
 
+/// Whether the store has been given its first roll.
+#[derive(PartialEq, Eq)]
+pub enum Upgraded {
+    Yes,
+    Soon,
+    /// It goes on without one, for now.
+    No,
+}
+
 #[derive(Default)]
 pub struct Upgrade {
     /// Since when no node of format 1 has been seen. One look is too little: an outage ends every lease.
@@ -20,20 +29,22 @@ pub struct Upgrade {
 }
 
 impl Upgrade {
-    /// Says whether it has tried to write the first roll. Otherwise the store goes on without one, for now.
-    pub async fn step(&mut self, shard: &Shard, clerk: &Clerk, seat: &Seat, view: &View) -> Result<bool, Fault> {
+    pub async fn step(&mut self, shard: &Shard, clerk: &Clerk, seat: &Seat, view: &View) -> Result<Upgraded, Fault> {
         let (Shard { env, store, .. }, run) = (shard, shard.membership.run(view));
-        let Some(id) = view.id.filter(|_| run.is_some() || !self.is_done) else { return Ok(false) };
+        let Some(id) = view.id.filter(|_| run.is_some() || !self.is_done) else { return Ok(Upgraded::No) };
         let format: Option<Entry<u32>> = store.registry().read(FORMAT_KEY).await?;
         self.is_done = format.as_ref().is_some_and(|format| format.value == FORMAT);
         let others = match env.options.shared_store {
             _ if self.is_done => None,
             None => Some(Vec::new()),
             Some(_) => match self.new_nodes(shard, seat.node).await.inspect_err(|_| self.clear_since = None)? {
-                None => return Ok(false),
+                None => return Ok(Upgraded::No),
                 others => others,
             },
         };
+        if view.is_run_new {
+            return Ok(Upgraded::Soon);
+        }
         let roll = run.map(|run| match env.options.shared_store {
             // The original may have given IDs since, and can't answer.
             None if shard.local.node().store.embedded_store_is_copy && !self.is_done => {
@@ -49,7 +60,7 @@ impl Upgrade {
         if store.swap_during(view.run, &changes).await? == Swap::Done && !self.is_done {
             tracing::info!("the store has been upgraded to format {FORMAT}");
         }
-        Ok(roll.is_some())
+        Ok(if roll.is_some() { Upgraded::Yes } else { Upgraded::No })
     }
 
     /// The other live nodes, if for two reports none of them has been of format 1.

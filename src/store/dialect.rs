@@ -191,10 +191,10 @@ impl Dialect {
         match self {
             Self::Sqlite => None,
             Self::MySql => Some(
-                "CONCAT_WS(' ', @@server_id, @@hostname, @@port, UUID_SHORT() >> 24, \
-                 (SELECT UNIX_TIMESTAMP(create_time) FROM information_schema.tables \
+                "CONCAT_WS(' ', @@server_id, @@hostname, @@port, (UUID_SHORT() >> 24) & 4294967295, \
+                 (SELECT FLOOR(UNIX_TIMESTAMP(create_time)) FROM information_schema.tables \
                   WHERE table_schema = DATABASE() AND table_name = 'leafd_tags'), \
-                 (SELECT UNIX_TIMESTAMP(create_time) FROM information_schema.tables \
+                 (SELECT FLOOR(UNIX_TIMESTAMP(create_time)) FROM information_schema.tables \
                   WHERE table_schema = DATABASE() AND table_name = 'leafd_registry'))",
             ),
             Self::Postgres => Some(

@@ -18,6 +18,8 @@ pub struct View {
     pub id: Option<Token>,
     /// SQLite has none.
     pub run: Option<Run>,
+    /// MySQL's times are in whole seconds. While its clock shows one of this run's, another could get the same name.
+    pub is_run_new: bool,
     pub roll: Option<Entry<Roll>>,
     pub stride: Option<Kind>,
     pub restored: Resumed,
@@ -35,9 +37,9 @@ impl View {
         }
         let keys = [STORE_ID, ROLL, STRIDE, RESTORED];
         let values = keys.map(|key| format!("(SELECT content FROM leafd_registry WHERE name = '{key}')"));
-        let run = session.pool.dialect.run();
+        let (run, now) = (session.pool.dialect.run(), session.pool.dialect.now());
         let stamp = format!("(SELECT fingerprint FROM leafd_tags WHERE tag = '{STAMP_ROW}')");
-        let sql = format!("SELECT {}, {}, {stamp}", values.join(", "), run.unwrap_or("'none'"));
+        let sql = format!("SELECT {}, {}, {stamp}, {now}", values.join(", "), run.unwrap_or("'none'"));
         let row = session.fetch(&sql, &[]).await?.remove(0);
         let text = |column| row.text(column).map(|text| Some(text).filter(|text| !text.is_empty()));
         // Nothing may be written until a dump is all there, or its own rows would be refused.
@@ -45,9 +47,11 @@ impl View {
             return Err(Fault::Unavailable("its tables are being restored".into()));
         };
         let (roll, stamp) = (text(1)?.map(|text| parse::<Roll>(ROLL, text)).transpose()?, row.integer(5)?);
+        let second = (row.count(6)? / 1000).to_string();
         Ok(Self {
             id: Some(parse(STORE_ID, id)?.value),
             run: run.map(|_| Run::of(&facts)),
+            is_run_new: facts.split(' ').any(|fact| fact == second),
             roll: roll.map(|Entry { value, text }| Entry { value: value.beside(stamp), text }),
             restored: text(3)?.map(|text| parse(RESTORED, text)).transpose()?.map(|it| it.value).unwrap_or_default(),
             stride: text(2)?.map(|text| parse(STRIDE, text)).transpose()?.map(|entry| entry.value),

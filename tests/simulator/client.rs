@@ -185,7 +185,9 @@ impl Client {
     async fn with_store<T>(&self, request: impl Future<Output = Result<T, Refusal>>) -> Result<T, Refusal> {
         let Node { process, leafd } = &self.node;
         self.bounded(request).await.inspect_err(|refusal| {
+            let is_unpaired = refusal.message.contains("--adopt") && self.site.past.lock().etcd_rewound.is_some();
             if refusal.code == Code::TryAgain
+                && !is_unpaired
                 && self.site.is_calm_for(process, LONGEST_WAIT)
                 && !leafd.env.stop.is_cancelled()
             {

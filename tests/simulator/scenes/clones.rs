@@ -37,8 +37,12 @@ async fn clone_in_a_report(seed: u64) -> bool {
     for _ in 0..300 {
         sleep(Duration::from_millis(10)).await;
         let workers = [0, 1].map(|place| cluster.nodes()[place].leafd.snowflakes.info().window.map(|it| it.worker));
-        assert!(workers[0].is_none() || workers[0] != workers[1], "seed {seed}");
+        if workers[0].is_some() && workers[0] == workers[1] {
+            world.broke("P1: two clones have one worker".into());
+        }
     }
-    assert_eq!(world.outcome().broken, None, "seed {seed}");
+    if let Some(promise) = world.outcome().broken {
+        panic!("seed {seed} fails: {promise}, in a scene");
+    }
     true
 }

@@ -34,8 +34,7 @@ pub fn play(machines: u64, has_etcd: bool, scene: impl AsyncFn(&Stage)) {
             let outcome = world.outcome();
             let excused = outcome.excused.keys().next().map(|limit| format!("P1, as if by {limit}"));
             if let Some(promise) = outcome.broken.or(excused) {
-                println!("seed {seed} fails: {promise}, in a scene");
-                panic!("{promise}");
+                panic!("seed {seed} fails: {promise}, in a scene");
             }
         });
     }

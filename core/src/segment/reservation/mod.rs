@@ -8,7 +8,7 @@
 
 use std::ops::Range;
 
-use super::{Allowance, Demand, END_OF_VALUES, Kind, LeafRow, Mark, Rows, TagName, other_kind};
+use super::{Allowance, Demand, END_OF_VALUES, Kind, LeafRow, Mark, Rows, TagName, other_kind, spare};
 use crate::{Code, Refusal};
 
 #[derive(Clone, Debug)]
@@ -143,7 +143,9 @@ pub fn plan(name: &TagName, found: &Rows, known: Mark, job: &Job, terms: &Terms)
     let kind = rows.own.kind.clone();
     mark.high = mark.high.max(mark.floor);
     if making.is_some() || found.exists() && found.own.mark.high == 0 {
-        mark.high = skipped(&kind, mark.high, terms.skip);
+        // No skip keeps a scrambled tag clear of IDs under another key, so it must not use the tag up.
+        let most = if let Kind::Scrambled { .. } = kind { spare(kind.left(mark.high)) } else { u64::MAX };
+        mark.high = skipped(&kind, mark.high, terms.skip.min(most));
     }
 
     let demand = match &job.action {

@@ -54,6 +54,10 @@ fn after_an_operators_word_a_new_counter_skips_however_it_is_made() {
     let strided = NewTag { kind: Kind::Strided { stride: 10, offset: 3 }, ..NewTag::default() };
     let tags = [NewTag::default(), NewTag { start: 500, ..NewTag::default() }, strided];
     assert_eq!(tags.map(|tag| first(&Rows::default(), Some(tag))), [101, 600, 1003]);
+    let scrambled = NewTag { kind: Kind::Scrambled { digits: 6, key: Key([1; 16]) }, ..NewTag::default() };
+    let job = Job { make: Some(scrambled), ..reserve(1) };
+    let vast = Terms { skip: 1 << 40, ..Terms::default() };
+    assert_eq!(super::plan(&name, &Rows::default(), Mark::default(), &job, &vast).unwrap().range.start, 9001);
     let by_hand = Rows { leaf: Some(LeafRow { max_id: 1, step: 10, description: String::new() }), ..Rows::default() };
     assert_eq!(first(&by_hand, None), 101);
     assert_eq!(first(&made(Kind::Plain, Mark::default()).unwrap().rows, None), 1);
