@@ -136,6 +136,15 @@ impl Database {
         self.server = Some(server);
     }
 
+    /// Stops the server as its service manager would, closing its clients' connections, and starts it again.
+    pub fn restart_cleanly(&mut self) {
+        let server = self.server.as_mut().expect("SQLite has no server to restart");
+        // At SIGTERM, PostgreSQL would wait for its clients to leave.
+        server.signal(if self.engine == Engine::Postgres { Signal::INT } else { Signal::TERM });
+        assert!(server.wait().success(), "the database stops cleanly");
+        self.restart();
+    }
+
     /// SIGTERM; waits for the exit.
     pub(crate) fn shut_down(&mut self) {
         let server = self.server.as_mut().expect("a server has been started");
@@ -174,6 +183,13 @@ impl Database {
         // PostgreSQL's lock names the server that was copied, which may still be running.
         let _ = fs::remove_file(self.data().join("postmaster.pid"));
         self.restart();
+    }
+
+    /// Starts a second server, which takes writes too, on a copy of the files as they are now.
+    pub fn fork(&mut self) -> Self {
+        let mut fork = Self::initialise(self.engine, Vendor::from_env(), self.options.clone(), self.env.clone());
+        fork.roll_back(&self.snapshot());
+        fork
     }
 
     /// PostgreSQL only: a backup by pg_dump.

@@ -7,7 +7,7 @@ use std::process::Command;
 
 use tempfile::TempDir;
 
-use crate::{Certs, Port, Process, eventually, eventually_some, program, run};
+use crate::{Certs, Port, Process, eventually, eventually_some, program, run, template};
 
 pub struct EtcdBuilder {
     members: usize,
@@ -54,6 +54,9 @@ struct Ports {
     client: Port,
     peer: Port,
 }
+
+/// Every member's files at one instant.
+pub struct EtcdSnapshot(TempDir);
 
 pub struct Etcd {
     processes: Vec<Process>,
@@ -145,6 +148,22 @@ impl Etcd {
         self.kill();
         (0..self.ports.len()).for_each(|member| fs::remove_dir_all(self.data_dir(member)).unwrap());
         self.start_empty();
+    }
+
+    /// Copies the files, as a snapshot of the disks would.
+    pub fn snapshot(&mut self) -> EtcdSnapshot {
+        let snapshot = tempfile::tempdir().unwrap();
+        self.freeze();
+        template::copy(self.dir.path(), &snapshot.path().join("members"));
+        self.thaw();
+        EtcdSnapshot(snapshot)
+    }
+
+    /// Kills every member and starts them all on a snapshot of their own.
+    pub fn roll_back(&mut self, snapshot: &EtcdSnapshot) {
+        self.kill();
+        template::copy(&snapshot.0.path().join("members"), self.dir.path());
+        self.restart();
     }
 
     fn start_empty(&mut self) {
