@@ -14,12 +14,12 @@ use leafd_core::{Cause, Code, Fault, Options, Refusal, Time};
 use crate::arrival::Arrival;
 use crate::cluster::pairing::PairingDriver;
 use crate::cluster::peers::{Dial, Health, Peers};
-use crate::cluster::settler::Settler;
 use crate::env::Env;
 use crate::host::Host;
 use crate::local::{Disk, Local, Saved};
 use crate::registry::Registry;
 use crate::segments::{IfMissing, Segments, Shard, Tag, Witness};
+use crate::settling::Settler;
 use crate::snowflake::{Issuer, WorkerDriver, WorkerStatus, list_workers};
 use crate::store::Store;
 use crate::waiting::Watched;
@@ -93,11 +93,12 @@ impl Node {
         let witness = etcd.map(|etcd| Witness::new(env.clone(), etcd));
         let shard = Shard::new(env.clone(), store, witness, local, pairing.verdict().clone(), &directory_id);
         let (segments, snowflakes) = (Segments::new(shard), Issuer::new(env.clone(), worker_state.id));
+        let peers = Peers::new(env.clone(), dial);
         let node = Arc::new(Self {
-            settler: Settler::new(segments.clone(), snowflakes.clone()),
+            settler: Settler::new(segments.clone(), snowflakes.clone(), peers.clone()),
             segments,
             snowflakes,
-            peers: Peers::new(env.clone(), dial),
+            peers,
             phase: Watched::new(Phase::Starting),
             env,
         });

@@ -5,11 +5,12 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use async_trait::async_trait;
-use leafd::cluster::peers::{Health, Line};
+use leafd::cluster::peers::{Health, Line, NoAnswer};
 use leafd::host::Host;
 use leafd::node::Parts;
 use leafd::registry::Registry;
 use leafd_core::Options;
+use leafd_core::records::FORMAT;
 use leafd_core::segment::NewTag;
 use leafd_core::snowflake::{Layout, WorkerId};
 use parking_lot::Mutex;
@@ -20,7 +21,7 @@ use crate::parts::Site;
 use crate::parts::disk::{Directory, Drive, State};
 use crate::parts::link::Link;
 use crate::parts::machine::{Machine, Way};
-use crate::parts::process::Process;
+use crate::parts::process::{Blow, Process};
 use crate::world::World;
 
 #[derive(Clone)]
@@ -40,35 +41,53 @@ pub struct Cluster {
     pub adopt: AtomicBool,
     /// Whether the nodes can ask each other for the time.
     probes: bool,
+    /// Whether each node has clients that keep asking.
+    has_clients: bool,
     lives: Mutex<u32>,
 }
 
 impl Cluster {
     pub fn start(world: Arc<World>) -> Arc<Self> {
         let machines = *world.pick(&[1, 2, 2, 3, 3, 3, 4]);
+        Self::with(world, machines, |options| options, true)
+    }
+
+    /// With a store that has runs, no pinned worker and no clients.
+    pub fn quiet(world: Arc<World>, machines: u64, adjust: impl FnOnce(Options) -> Options) -> Arc<Self> {
+        Self::with(world, machines, adjust, false)
+    }
+
+    fn with(world: Arc<World>, machines: u64, adjust: impl FnOnce(Options) -> Options, has_clients: bool) -> Arc<Self> {
         // Long ticks with few IDs in each, so that requests borrow, wait and meet.
         let (tick_ms, sequence_bits) = *world.pick(&[(1, 12), (20, 3), (100, 5), (250, 6), (1000, 7)]);
         let least_grant = world.millis(2000..=5000);
-        let options = Options {
+        let options = adjust(Options {
             cluster: "leafd".into(),
             address: String::new(),
             has_etcd: !world.one_in(4),
             registry: vec!["registry".into()],
             adopt: false,
+            is_private: world.one_in(4),
+            store_address: "store".into(),
             shared_store: Some("store".into()),
             transactions: *world.pick(&[1, 2, 8]),
             layout: Layout { tick_ms, sequence_bits, ..Layout::LEAF },
             workers: 0..=world.roll(machines.max(2) - 2..=machines) as u32,
             pinned: None,
+            names_workers: true,
             grant: [least_grant, least_grant * *world.pick(&[1, 3])],
             report_interval: Duration::from_secs(1),
             lease: Duration::from_secs(2),
             auto_tag: NewTag { step: world.roll(1..=20), ..NewTag::default() },
             max_auto_tags: 100,
             max_loaded_tags: *world.pick(&[1, 3, 100]),
-        };
-        let (site, pinned, probes) = (Site::new(world.clone(), options.has_etcd), world.one_in(8), world.one_in(2));
-        world.note(format_args!("pinned: {pinned}, probes: {probes}, {options:?}"));
+        });
+        let site = Site::new(world.clone(), options.has_etcd, !(options.has_etcd && has_clients && world.one_in(12)));
+        if !options.is_private {
+            site.database().contents.make(world.roll(0..=u64::MAX).into(), if world.one_in(8) { 1 } else { FORMAT });
+        }
+        let (pinned, probes) = (has_clients && world.one_in(8), world.one_in(2));
+        world.note(format_args!("pinned: {pinned}, probes: {probes}, runs: {}, {options:?}", site.has_runs));
         let cluster = Arc::new(Self {
             site,
             options,
@@ -76,6 +95,7 @@ impl Cluster {
             pinned,
             adopt: false.into(),
             probes,
+            has_clients,
             lives: Mutex::new(0),
         });
         for place in 0..machines as usize {
@@ -137,12 +157,16 @@ impl Cluster {
         let leafd = leafd::node::Node::open(Options { address, pinned, adopt, ..self.options.clone() }, parts);
         let node = Node { process, leafd: leafd.expect("P4: the settings are those of the data directory") };
 
-        node.spawn(|node| async move {
-            if let Err(fault) = node.leafd.started().await {
-                node.process.world.broke(format!("P4: {} can't start: {fault}", node.process.name));
+        let site = self.site.clone();
+        node.spawn(|Node { process, leafd }| async move {
+            let Err(fault) = leafd.started().await else { return };
+            // A new node can't tell a store that is being restored from one that was never made.
+            if !site.past.lock().has_dropped_tables || !fault.to_string().contains("leafd init") {
+                process.world.broke(format!("P4: {} can't start: {fault}", process.name));
             }
+            process.end(Blow::Kill);
         });
-        for _ in 0..2 {
+        for _ in 0..if self.has_clients { 2 } else { 0 } {
             node.spawn(|node| Client::new(self.site.clone(), node).keep_asking());
         }
         node
@@ -156,15 +180,18 @@ struct PeerLine {
 
 #[async_trait]
 impl Line for PeerLine {
-    async fn ask(&mut self) -> Option<Health> {
-        let cluster = self.cluster.upgrade()?;
+    async fn ask(&mut self) -> Result<Health, NoAnswer> {
+        let cluster = self.cluster.upgrade().ok_or(NoAnswer::Other)?;
         let peer =
-            cluster.nodes().into_iter().find(|peer| peer.process.name == self.address && peer.process.is_alive())?;
-        if cluster.probes && peer.process.is_running() {
-            return Some(peer.leafd.health());
+            cluster.nodes().into_iter().find(|peer| peer.process.name == self.address && peer.process.is_alive());
+        match peer {
+            None if cluster.probes => Err(NoAnswer::Refused),
+            Some(peer) if cluster.probes && peer.process.is_running() => Ok(peer.leafd.health()),
+            _ => {
+                sleep(Duration::from_secs(1)).await;
+                Err(NoAnswer::Other)
+            }
         }
-        sleep(Duration::from_secs(1)).await;
-        None
     }
 }
 

@@ -29,6 +29,8 @@ pub struct Seat {
     pub waited: Duration,
     /// Nodes whose leases have ended.
     pub gone: BTreeSet<Token>,
+    /// Nodes that have a lease, but whose ports refuse connections.
+    pub dead: BTreeSet<Token>,
     /// A random name, in case one is needed.
     pub fresh: Token,
 }
@@ -101,6 +103,12 @@ impl Seat {
         let mut new = roll.clone();
         if roll.is_present(self.node) {
             self.memory.iter().for_each(|memory| new.learn(memory));
+            new.nodes.entry(self.node).and_modify(|own| {
+                // Unless the roll has had to drop it.
+                if !own.address.is_empty() {
+                    own.address.clone_from(&self.address);
+                }
+            });
             roll.with_place(Place::Awaited).for_each(|node| new.set_place(node, Place::Present));
             for &node in self.gone.iter().filter(|&&node| node != self.node && roll.is_present(node)) {
                 new.set_place(node, Place::Left(roll.version.next()));
@@ -185,6 +193,12 @@ impl Seat {
         Step::Testify(Testimony::of(&call.roll, run, etcd).raised())
     }
 
+    /// The roll without this node, which has stopped. An embedded store keeps its node, so that a copy awaits it.
+    pub fn leaving(&self, found: Found) -> Option<Roll> {
+        let is_sound = found.is_settled() && !self.found_loss && !self.knows_more_than(found.roll);
+        found.roll.without(self.node, self.has_etcd).filter(|_| is_sound && !self.is_embedded)
+    }
+
     fn call_the_roll(&self, found: Found) -> Step {
         let known = Vec::from_iter(&self.memory);
         let is_current = |call: &&Call| {
@@ -194,7 +208,7 @@ impl Seat {
         let Some(call) = found.call.filter(is_current) else {
             return Step::WriteCall(Call::open(found.roll, found.call, &known, self.has_etcd, self.fresh).fitted());
         };
-        let mut new = call.clone();
+        let mut new = Call { has_only_strangers: call.has_only_strangers && known.is_empty(), ..call.clone() };
         known.into_iter().chain([found.roll]).for_each(|roll| new.absorb(roll));
         if new.roll.place(self.node) == Some(Place::Awaited) {
             new.roll.set_place(self.node, Place::Present);
@@ -208,7 +222,8 @@ impl Seat {
 
     /// Rule 2. With etcd, a node whose name nobody saves calls the roll. Without, it can only go on.
     fn may_join_unseen(&self, roll: &Roll) -> bool {
-        let can_save = |node| self.has_etcd || !self.gone.contains(&node);
+        let is_gone = |node| self.gone.contains(&node) || self.dead.contains(&node) && self.waited >= JOINING;
+        let can_save = |node| self.has_etcd || !is_gone(node);
         // Nobody can answer for its former name, so no roll call can miss it.
         roll.is_present(self.former) || !roll.with_place(Place::Present).any(can_save)
     }

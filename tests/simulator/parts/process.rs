@@ -14,12 +14,13 @@ use tokio::time::sleep;
 use tracing::Instrument;
 
 use super::disk::Directory;
+use super::link::Hold;
 use super::machine::{Machine, Way};
 use crate::ledger::Waste;
 use crate::world::World;
 
 /// Covers the longest pause between retries, and a round of pairing.
-const RECOVERY: Duration = Duration::from_millis(1500);
+pub const RECOVERY: Duration = Duration::from_millis(1500);
 
 #[derive(Clone, Copy, Debug)]
 pub enum Blow {
@@ -47,6 +48,7 @@ pub struct State {
     pub death: Option<Blow>,
     /// A blow that falls after so many more steps of I/O.
     pub fuse: Option<(u64, Blow)>,
+    pub hold: Option<Hold>,
     pub paused_until: Duration,
     /// When the last fault on each [`Way`] ended, or will.
     troubled: [Option<Duration>; 3],
@@ -60,6 +62,10 @@ pub struct State {
     /// It has begun a write to its disk.
     pub has_written: bool,
     pub waste: Waste,
+    /// The nodes that had a lease in the store when it last looked.
+    pub saw_alive: Vec<String>,
+    /// When it last read the store's copies of the grants.
+    pub read_grants: Option<Duration>,
     suspended: Duration,
     tasks: Vec<AbortHandle>,
 }
@@ -100,6 +106,7 @@ impl Process {
     }
 
     pub fn end(&self, blow: Blow) {
+        self.world.dead.lock().insert(self.name.clone());
         let mut state = self.state.lock();
         state.death = Some(blow);
         state.tasks.drain(..).for_each(|task| task.abort());
