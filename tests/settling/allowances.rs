@@ -3,9 +3,12 @@
 use leafd_support::{Engine, Etcd, EtcdSnapshot, eventually};
 
 use crate::checks::{assert_keeps_refusing, wait_for_calm, wait_for_refusal, wait_until_awaited};
-use crate::common::drain;
+use crate::common::{drain, retried};
 use crate::ledger::{Ledger, TAGS};
 use crate::site::Site;
+
+/// More than the allowance of a tag that has just been made.
+const PAST_ALLOWANCE: u32 = 20_000;
 
 with_etcd!(
     without_etcd_a_tag_is_served_up_to_its_allowance,
@@ -39,7 +42,7 @@ fn without_etcd_a_tag_is_served_up_to_its_allowance(mut site: Site) {
     peer.wait_for_alarm("witness");
 
     site.etcd().restart();
-    assert_eq!(ledger.take(&peer, "new", 1), 1);
+    assert_eq!(retried(&peer, "INCR new").int(), 1);
     for node in [&peer, &user] {
         ledger.take_all(node);
         wait_for_calm(node, "witness");
@@ -80,6 +83,9 @@ fn is_refilled(mut site: Site, prepare: fn(&mut Etcd) -> Loss) {
     let ([mut dead, survivor], mut ledger) = (site.nodes(), Ledger::default());
     let (loss, replica) = (prepare(site.etcd()), site.lagging_replica());
     ledger.take_all(&dead);
+    for tag in TAGS {
+        ledger.take(&dead, tag, PAST_ALLOWANCE);
+    }
     wait_for_raises_in_store(&mut site);
     // From here on only the store knows of its IDs.
     dead.kill();
@@ -114,9 +120,10 @@ fn settles_nothing(prepare: fn(&mut Etcd) -> Loss) {
     let mut site = Site::with_etcd(Engine::Postgres);
     let ([mut dead, survivor], mut ledger) = (site.nodes(), Ledger::default());
     let loss = prepare(site.etcd());
-    ledger.take(&dead, "strict", 1);
+    ledger.take(&dead, "strict", PAST_ALLOWANCE);
     wait_for_raises_in_store(&mut site);
     let replica = site.lagging_replica();
+    ledger.take(&dead, "plain", PAST_ALLOWANCE);
     ledger.take_all(&dead);
     dead.kill();
     site.promote(replica, &ledger);

@@ -68,7 +68,7 @@ pub fn wait_for_refusal(node: &Node, command: &str, words: &[&str]) {
         if says(&reply, words) {
             return;
         }
-        assert!(began.elapsed() < PATIENCE, "{command} was never refused with {words:?}, but with {reply:?}");
+        assert!(began.elapsed() < PATIENCE / 3, "{command} was never refused with {words:?}, but with {reply:?}");
         sleep(Duration::from_millis(50));
     }
 }

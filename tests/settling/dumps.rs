@@ -31,7 +31,7 @@ fn nodes_wait_while_the_schema_is_dropped_and_go_on_once_it_is_loaded(site: Site
         other.call("INCR plain").refused("TRYAGAIN", "");
         assert_eq!(site.database.count_tables(), 0, "a node made tables");
     });
-    wait_for_refusal(&giver, "INCR strict", &["restore"]);
+    wait_for_refusal(&giver, "INCR strict", &["tables are gone", "Restore"]);
 
     dump.load_into(&site.database);
     for node in [&other, &giver] {
