@@ -137,7 +137,9 @@ impl Rewinds {
         let Status::Unsettled { awaited, .. } = status else { return };
         let is_alive = |name| nodes.iter().any(|it| it.process.is_alive() && it.leafd.snowflakes.info().node == name);
         let is_split = self.site.past.lock().two_primaries > Some(self.site.world.now());
-        if !is_split && !awaited.iter().any(|&(name, _)| is_alive(name)) {
+        // Each such word doubles the counters, and enough of them would use up the IDs.
+        let has_room = self.site.segments.lock().highest() < 1 << 50;
+        if has_room && !is_split && !awaited.iter().any(|&(name, _)| is_alive(name)) {
             let site = self.site.clone();
             nodes[place].spawn(|node| async move { Client::new(site, node).resume().await });
         }
