@@ -1,8 +1,12 @@
 //! `leafd init`: makes a store, once.
 
+use leafd_core::records::NodeState;
 use leafd_core::segment::Kind;
+use leafd_core::settling::{Run, Seat};
 use leafd_core::{Fault, Token};
 
+use crate::local::{Directory, Disk, Saved};
+use crate::registry::records::ROLL;
 use crate::remembered::{self, is_adopting, recall};
 use crate::report;
 use crate::settings::{self, Settings};
@@ -64,6 +68,9 @@ async fn make(settings: &Settings, store: &SqlStore) -> Result<(), Error> {
     if store.open().await.map_err(failed)? != Access::Full {
         return Err(Error::Restricted(location.to_string()));
     }
+    if options.shared_store.is_none() {
+        tie_to_directory(settings, store).await.map_err(failed)?;
+    }
 
     let (table, joint) = (location.table(), if has_leaf_table { " beside" } else { ", and" });
     report(format_args!("made the store {id} at {location}: the tables leafd_tags and leafd_registry{joint} {table}"));
@@ -77,4 +84,21 @@ async fn make(settings: &Settings, store: &SqlStore) -> Result<(), Error> {
         report(format_args!("it takes the place of another store, so start the nodes once with --adopt too"));
     }
     Ok(())
+}
+
+/// P1: names the directory's node, and puts it on the roll of the embedded store that has just been made. So a copy
+/// from before the node's first start waits for an operator like any other.
+pub async fn tie_to_directory(settings: &Settings, store: &SqlStore) -> Result<(), Fault> {
+    let failed = |error: &dyn std::error::Error| Fault::Unavailable(error.to_string());
+    let path = settings.data_dir().map_err(|error| failed(&error))?;
+    let (directory, saved) = Directory::open(&path).map_err(|error| failed(&error))?;
+    // A node that has lost its store and adopts this one writes the roll itself.
+    let (None, Some(id)) = (saved.node, store.view().await?.id) else { return Ok(()) };
+    let mut node = NodeState::default();
+    (node.worker.id, node.worker.directory_id) = (rand::random::<u64>().into(), directory.id());
+    let seat = Seat { node: node.worker.id, fresh: rand::random::<u64>().into(), ..Seat::default() };
+    let roll = seat.first_roll(id, Run::of(&node.worker.directory_id), None);
+    directory.write(Saved { node: Some(node), ..Saved::default() }).await.map_err(|error| failed(&error))?;
+    directory.close().await.map_err(|error| failed(&error))?;
+    store.registry().replace(ROLL, &mut None, roll).await.map(drop)
 }

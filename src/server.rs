@@ -77,7 +77,7 @@ pub async fn run(settings: &Settings, shutdown: impl Future<Output = ()>) -> Res
         tls.is_some(),
         if passwords.anonymous() == Role::Nobody { settings.limits().auth_timeout / 2 } else { Duration::MAX },
     );
-    let (disk, directory_id) = (Box::new(directory.clone()), directory.id()?);
+    let (disk, directory_id) = (Box::new(directory.clone()), directory.id());
     let parts = Parts { host: Arc::new(System), store, etcd, dial, disk, saved, directory_id };
     let refused = |fault| Error::Start(location.to_string(), fault);
     let node = Node::open(settings.options(resp_address)?, parts).map_err(refused)?;

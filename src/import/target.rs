@@ -8,6 +8,7 @@ use leafd_core::segment::{Kind, Terms};
 use super::Error;
 use super::origin::Origin;
 use crate::env::Env;
+use crate::init::tie_to_directory;
 use crate::registry::records::STRIDE;
 use crate::remembered::{self, Memory, check_not_left_behind, is_adopting, recall};
 use crate::segments::StoreHealth;
@@ -49,13 +50,16 @@ impl Target {
                 store.make_with_stride(env.host.random().into(), stride).await?;
             }
             health.open(&*store).await?;
+            if is_unmade && env.options.shared_store.is_none() {
+                tie_to_directory(settings, &store).await?;
+            }
             if let Some(stride) = stride.filter(|_| health.access() == Some(Access::Full)) {
                 store.registry().replace(STRIDE, &mut None, stride.clone()).await?;
             }
             view = store.view().await?;
         }
         check_stride("this store", view.stride.as_ref(), kind)?;
-        let skip = view.roll.map_or(0, |roll| roll.value.resumed.skip_at(env.host.wall().into()));
+        let skip = view.skip_at(env.host.wall().into());
         let terms = Terms { stride: stride.cloned(), skip, ..Terms::default() };
         Ok(Self { store, is_unmade: is_unmade && request.dry_run, terms })
     }

@@ -148,8 +148,8 @@ impl Directory {
     }
 
     /// The id in the saved state if this is the original directory, and otherwise one that no start has had before.
-    pub fn id(&self) -> io::Result<String> {
-        Ok(self.id.clone())
+    pub fn id(&self) -> String {
+        self.id.clone()
     }
 
     /// Says that the start was accepted, which renews the token even if the node has nothing to save.

@@ -227,7 +227,9 @@ impl Reserver {
         let Server { local, membership } = server;
         let marks = || batch.planned(plans).map(|(name, found, plan)| (name, found.own.mark, plan.rows.own.mark));
         let raise = || marks().filter(|&(name, _, mark)| local.raise_mark(name, mark)).count();
-        if membership.under(&batch.leave, raise)? == 0 && batch.planned(plans).all(|(.., plan)| plan.range.is_empty()) {
+        // A mark that has not changed may have come from etcd, and not be on disk yet.
+        let gives_nothing = batch.jobs.values().all(|job| matches!(job.action, Action::Check | Action::Alter(_)));
+        if membership.under(&batch.leave, raise)? == 0 && gives_nothing {
             return Ok(());
         }
         if let Some(witness) = self.witness.as_ref().filter(|_| batch.leave.0.is_some()) {

@@ -177,8 +177,8 @@ fn a_copy_stays_one_through_starts_that_did_not_save_its_id() {
     let mut ids = vec![Directory::peek(&site.backup()).unwrap().worker.directory_id];
     for _ in 0..2 {
         let (directory, saved) = Directory::open(&site.backup()).unwrap();
-        assert!(!ids.contains(&directory.id().unwrap()));
-        ids.push(directory.id().unwrap());
+        assert!(!ids.contains(&directory.id()));
+        ids.push(directory.id());
         tokio::runtime::Runtime::new().unwrap().block_on(directory.write(saved)).unwrap();
         drop(directory);
         // A process that another test is starting may hold the locks for an instant.

@@ -158,3 +158,17 @@ fn stores_with_one_stride_and_two_offsets_share_no_id() {
         }
     }
 }
+
+#[test]
+fn a_copy_from_before_the_first_start_waits_for_an_operator() {
+    let parent = tempfile::tempdir().unwrap();
+    let [original, copy] = ["original", "copy"].map(|name| parent.path().join(name));
+    succeeds(&leafd!().data_dir(&original), &["init"]);
+    leafd_support::run(std::process::Command::new("cp").arg("-a").args([&original, &copy]));
+    assert_eq!(leafd!().data_dir(&original).start().call("INCR t").int(), 1);
+
+    let node = leafd!().data_dir(&copy).start();
+    node.call("INCR t").refused("TRYAGAIN", "STORE RESUME");
+    node.call("STORE RESUME 5000").ok();
+    assert_eq!(node.call("INCR t").int(), 5001);
+}

@@ -81,7 +81,7 @@ fn a_failed_refill_is_retried_with_nobody_asking(engine: Engine) {
     node.call("NEXTID t").id();
     database.kill();
     node.call("MNEXTID t 500").ids();
-    node.wait_for_alarm("refill");
+    node.wait_for_alarm("store");
     database.restart();
     eventually("the refill", || max_id(&database, "t") > 1001);
     eventually("the alarm to clear", || node.alarms().is_empty());

@@ -34,7 +34,7 @@ impl Dispatcher {
             store: Arc::new(SqlStore::new(settings.location().unwrap())),
             etcd: None,
             dial: dial(false, Duration::MAX),
-            directory_id: directory.id().unwrap(),
+            directory_id: directory.id(),
             disk: Box::new(directory),
             saved,
         };
