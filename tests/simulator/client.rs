@@ -21,6 +21,8 @@ use crate::run::FAULTY_TIME;
 pub const TAGS: [&str; 4] = ["plain", "strict", "scrambled", "strided"];
 /// P5.
 const LONGEST_WAIT: Duration = Duration::from_secs(2);
+/// A request waits a little less than that, so only a time this near is sure to be waited out.
+const SURE_WAIT: Duration = Duration::from_millis(1800);
 
 pub fn tag(name: &str) -> TagName {
     TagName::parse(name.as_bytes()).unwrap()
@@ -148,7 +150,7 @@ impl Client {
         let (began, before, info) = (process.world.now(), Snowflakes::before(process), leafd.snowflakes.info());
         let ids = self.bounded(leafd.snowflakes.take(want, leafd.segments.arrival())).await.inspect_err(|refusal| {
             let granted = info.window.zip(info.id_time).is_some_and(|(window, now)| {
-                window.from.max(info.used) < now + LONGEST_WAIT && now + 2 * LONGEST_WAIT < window.until
+                window.from.max(info.used) < now + SURE_WAIT && now + 2 * LONGEST_WAIT < window.until
             });
             let kept = leafd.snowflakes.info().window.map(|it| (it.worker, it.from))
                 == info.window.map(|it| (it.worker, it.from));

@@ -228,11 +228,14 @@ impl History {
                 && new.positions.start < old.positions.end
             {
                 // What was left over from one commit is sent on the strength of this process's later ones.
-                let mut later =
-                    self.commits[new.commit..].iter().filter(|it| Arc::ptr_eq(&it.process, &commit.process));
-                let is_split = site.past.lock().two_primaries.is_some() && later.any(|it| it.server != other.server);
-                let split = is_split.then_some("two primaries, for the order of a strict tag");
-                ("P3, across nodes", self.limit(site, first, second, false).or(split))
+                let later = (new.commit..self.commits.len())
+                    .filter(|&it| Arc::ptr_eq(&self.commits[it].process, &commit.process));
+                let limit = |own: usize| {
+                    let is_split = site.past.lock().two_primaries.is_some() && self.commits[own].server != other.server;
+                    let split = is_split.then_some("two primaries, for the order of a strict tag");
+                    self.limit(site, own.min(old.commit), own.max(old.commit), false).or(split)
+                };
+                ("P3, across nodes", later.filter_map(limit).next())
             } else {
                 continue;
             };

@@ -30,7 +30,17 @@ pub fn play(machines: u64, has_etcd: bool, scene: impl AsyncFn(&Stage)) {
                 |options| Options { has_etcd, workers: 0..=9, max_loaded_tags: 9, is_private: true, ..options };
             let stage = Stage(Cluster::quiet(world.clone(), machines, steady));
             sleep(Duration::from_secs(2)).await;
-            scene(&stage).await;
+            // A broken promise stops every node, and the scene would wait for them for ever.
+            let is_broken = async {
+                while !world.is_broken() {
+                    sleep(Duration::from_secs(1)).await;
+                }
+            };
+            tokio::select! {
+                biased;
+                () = scene(&stage) => {}
+                () = is_broken => {}
+            }
             let outcome = world.outcome();
             let excused = outcome.excused.keys().next().map(|limit| format!("P1, as if by {limit}"));
             if let Some(promise) = outcome.broken.or(excused) {
