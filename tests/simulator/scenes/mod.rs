@@ -133,12 +133,11 @@ fn a_commit_that_arrives_after_its_node_was_struck_off_is_not_served() {
 }
 
 #[test]
-fn a_superseded_primary_gets_no_more_allowance_and_no_turn() {
+fn a_superseded_primary_gets_no_turn() {
     play(2, true, async |stage| {
         stage.get(0, "plain", 1).await;
         stage.point(0, true);
-        // It can't read that it has been superseded, and goes on asking for allowances.
-        stage.node(0).process.machine.set_weather(Way::Etcd, Weather::CutAt("get"), Duration::from_secs(20));
+        stage.cut(0, Way::Etcd, 6);
         stage.fail_over(stage.copy());
         stage.get(1, "plain", 100_000).await;
         let era = stage.roll().version.era;
@@ -148,6 +147,22 @@ fn a_superseded_primary_gets_no_more_allowance_and_no_turn() {
         }
         let testimony = stage.0.site.registry(|table| table.read::<Testimony>(TESTIMONY)).unwrap();
         stage.check(testimony.roll.version.era == era, "Waste: two primaries take turns");
+    });
+}
+
+#[test]
+fn a_superseded_primary_gets_no_more_allowance() {
+    play(2, true, async |stage| {
+        stage.get(0, "plain", 1).await;
+        wait(1).await;
+        stage.point(0, true);
+        // It can't read that it has been superseded, and goes on asking for allowances.
+        stage.node(0).process.machine.set_weather(Way::Etcd, Weather::CutAt("get"), Duration::from_secs(60));
+        stage.fail_over(stage.copy());
+        wait(6).await;
+        stage.take(0, "plain", 100_000).await;
+        stage.kill(0);
+        stage.get(1, "plain", 100_000).await;
     });
 }
 
