@@ -78,6 +78,9 @@ impl Throughput {
         if let Some(etcd) = &mut etcd {
             eventually("leafd's keys in etcd", || !etcd.ctl(&["get", "", "--from-key", "--keys-only"]).is_empty());
             if self.setting == Setting::FrozenEtcd {
+                // Without etcd only a tag that is in use is served, up to the allowance that its rate has earned.
+                let work = Work::new(&self.commands, self.depth);
+                Load::open(leafd.addr, None, self.connections, &work)?.run_for(Duration::from_secs(1))?;
                 etcd.freeze();
             }
         }
