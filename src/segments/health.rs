@@ -98,11 +98,11 @@ impl StoreHealth {
         }
     }
 
-    pub async fn opened(&self) {
+    pub(super) async fn opened(&self) {
         self.state.wait_for(|state| state.access.filter(|access| !matches!(access, Access::Unmade { .. }))).await;
     }
 
-    pub async fn comes_up(&self) {
+    pub(super) async fn comes_up(&self) {
         self.state.wait_for(|state| state.is_up().then_some(())).await;
     }
 

@@ -1,4 +1,5 @@
-//! One store, and what a node keeps for it: its health, its place on the roll, its look-ups, its refill queue and its Reserver.
+//! One store, and what a node keeps for it: its health, its place on the roll, its look-ups, its refill queue and
+//! its Reserver.
 
 use std::sync::Arc;
 

@@ -22,8 +22,7 @@ pub fn describe(seat: &Seat, found: Found, hindrances: &Hindrances) -> Status {
         return cannot_join(fault);
     }
     if found.is_settled() {
-        let others = found.roll.with_place(Place::Present).map(|node| (node, found.roll.nodes[&node].address.clone()));
-        let others = named(&Vec::from_iter(others));
+        let others = named(&found.roll.addresses(Place::Present));
         return Status::Joining(match &hindrances.etcd {
             Some(fault) => format!(
                 "this node reserves once {others} has saved its name, or etcd answers ({fault}). Bring either back. If \
@@ -33,8 +32,7 @@ pub fn describe(seat: &Seat, found: Found, hindrances: &Hindrances) -> Status {
             _ => format!("this node reserves once {others} has saved its name, or has lost its lease: try again"),
         });
     }
-    let address = |call: &Call, node| (node, call.roll.nodes[&node].address.clone());
-    let awaited = Vec::from_iter(found.call.iter().flat_map(|call| call.awaited().map(|node| address(call, node))));
+    let awaited = found.call.map_or(Vec::new(), |call| call.roll.addresses(Place::Awaited));
     let what = match found.roll.lost_rows {
         true => "the store is unsettled: it has gone back to older rows",
         false => "the store is unsettled: it was restarted, restored or failed over, and may have lost reservations",

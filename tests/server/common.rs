@@ -127,3 +127,14 @@ pub fn assert_names(message: &str, words: &[&str]) {
         assert!(message.to_lowercase().contains(&word.to_lowercase()), "expected {word:?} in: {message}");
     }
 }
+
+/// Each tag's `TAG INFO` has the fields that its text lists, as in `kind=plain step=300`.
+#[track_caller]
+pub fn assert_options(node: &Node, options: &[(&str, &str)]) {
+    for (tag, fields) in options {
+        let info = node.call(&format!("TAG INFO {tag}"));
+        for (field, value) in fields.split(' ').filter_map(|field| field.split_once('=')) {
+            assert_eq!(info.field(field).text(), value, "{field} of {tag}");
+        }
+    }
+}

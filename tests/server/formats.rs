@@ -12,7 +12,7 @@ use leafd_core::records::NodeState;
 use leafd_support::{Database, Engine, FakeClock, Node, NodeBuilder, leafd};
 use tempfile::TempDir;
 
-use crate::common::{assert_names, retried, unix_ms, worker};
+use crate::common::{assert_names, assert_options, retried, unix_ms, worker};
 
 const STORE: &[u8] = include_bytes!("../fixtures/format-1/leafd.db");
 const STATE: &[u8] = include_bytes!("../fixtures/format-1/node.state");
@@ -69,12 +69,7 @@ fn assert_tags_whole(node: &Node) {
         ("raised", "floor=70001"),
         ("off", "disabled=1 max_id=1001"),
     ];
-    for (tag, fields) in options {
-        let info = node.call(&format!("TAG INFO {tag}"));
-        for (field, value) in fields.split(' ').filter_map(|field| field.split_once('=')) {
-            assert_eq!(info.field(field).text(), value, "{field} of {tag}");
-        }
-    }
+    assert_options(node, &options);
     let next = |tag| node.call(&format!("NEXTID {tag}")).id();
     assert_eq!(["订单", "version", "lane", "raised"].map(next), [5300, 4, 503, 70_001]);
     assert_eq!([FIRST_TICKET, next("ticket")].map(|id| node.call(&format!("TAG DECODE ticket {id}")).id()), [1, 101]);

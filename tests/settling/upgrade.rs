@@ -5,7 +5,7 @@ use std::time::Duration;
 use leafd_support::{Dump, Engine, Node, NodeBuilder, Port, eventually};
 
 use crate::checks::{assert_keeps_refusing, store_info, throughout, wait_for_settling};
-use crate::common::{retried, unix_ms};
+use crate::common::{assert_options, retried, unix_ms};
 use crate::ledger::Ledger;
 use crate::site::Site;
 
@@ -74,12 +74,7 @@ fn assert_whole(node: &Node) {
         ("raised", "floor=70001"),
         ("off", "disabled=1 max_id=1001"),
     ];
-    for (tag, fields) in options {
-        let info = node.call(&format!("TAG INFO {tag}"));
-        for (field, value) in fields.split(' ').filter_map(|field| field.split_once('=')) {
-            assert_eq!(info.field(field).text(), value, "{field} of {tag}");
-        }
-    }
+    assert_options(node, &options);
     let tickets = [FIRST_TICKET, retried(node, "NEXTID ticket").id()];
     assert_eq!(tickets.map(|id| node.call(&format!("TAG DECODE ticket {id}")).id()), [1, 101]);
     node.call("NEXTID off").refused("DISABLED", "off");

@@ -116,6 +116,11 @@ impl Roll {
         self.nodes.iter().filter(move |(_, member)| member.place == place).map(|(&node, _)| node)
     }
 
+    /// The same, each with its address, for operators.
+    pub fn addresses(&self, place: Place) -> Vec<(Token, String)> {
+        self.with_place(place).map(|node| (node, self.nodes[&node].address.clone())).collect()
+    }
+
     /// Rule 1. `memory` is the newest roll that the node has seen, which may be of a settling that it has answered.
     pub fn admits(&self, node: Token, run: Run, memory: Option<&Self>) -> bool {
         let is_known = memory.is_some_and(|memory| memory.version.first() == self.version.first());

@@ -23,9 +23,7 @@ pub fn info(state: &mut ClientState, _: Args) -> Outcome {
         let state = shard.membership.state.lock();
         (state.store, state.status.clone(), state.memory.clone())
     };
-    let present = roll
-        .iter()
-        .flat_map(|roll| roll.with_place(Place::Present).map(|node| (node, roll.nodes[&node].address.clone())));
+    let present = roll.iter().flat_map(|roll| roll.addresses(Place::Present));
     let (name, awaited) = match &status {
         Status::Unchecked => ("unchecked", Vec::new()),
         Status::Unguarded => ("no runs", Vec::new()),
